@@ -1,0 +1,23 @@
+/* The options of `uroce run`, which reach the library as environment variables. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define FABRIC_NAME_MAX 64
+
+/* Who the device claims to be. */
+struct persona {
+	const char *name;
+	const char *device_name;
+	uint32_t vendor_id;
+	uint32_t vendor_part_id;
+};
+
+struct settings {
+	const struct persona *persona;
+	char fabric[FABRIC_NAME_MAX + 1]; /* Empty for the default fabric. */
+};
+
+/* Reads UROCE_PERSONA and UROCE_FABRIC. A bad value is logged, and gives -EINVAL. */
+int settings_from_environment(struct settings *settings);

@@ -1,0 +1,47 @@
+/* Small macros and arithmetic that every layer uses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define CACHE_LINE_BYTES 64
+
+#define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+#define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define cache_aligned _Alignas(CACHE_LINE_BYTES)
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* @unit is a power of two. */
+static inline uint64_t align_up(uint64_t value, uint64_t unit)
+{
+	return (value + unit - 1) & ~(unit - 1);
+}
+
+/* The smallest n for which 2^n is at least @value. */
+static inline unsigned int log2_ceil(uint64_t value)
+{
+	return value <= 1 ? 0 : 64 - __builtin_clzll(value - 1);
+}
+
+static inline uint64_t pow2_ceil(uint64_t value)
+{
+	return UINT64_C(1) << log2_ceil(value);
+}
+
+/* The verbs, and everything shared between processes, carry addresses as integers. */
+static inline void *address_to_pointer(uint64_t address)
+{
+	return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
