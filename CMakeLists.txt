@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.20)
+project(uroce VERSION 0.1.0 LANGUAGES C)
+
+option(UROCE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(UROCE_WERROR "Treat compiler warnings as errors" ON)
+
+include(cmake/Compiler.cmake)
+include(cmake/Exports.cmake)
+
+# The build tree has the layout of an installed one, and its parts find each other by relative path.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/uroce")
+set(CMAKE_SKIP_RPATH ON)
+
+# Sets @result to the C files of the given folders, so that a new file needs no edit here.
+function(sources_of result)
+	list(TRANSFORM ARGN APPEND "/*.c" OUTPUT_VARIABLE patterns)
+	file(GLOB files CONFIGURE_DEPENDS ${patterns})
+	set(${result} ${files} PARENT_SCOPE)
+endfunction()
+
+# The layers below the ABI. The command and the unit tests take what they need from the archive.
+sources_of(core_sources src/base src/device src/carrier)
+add_library(core_objects OBJECT ${core_sources})
+add_library(core STATIC $<TARGET_OBJECTS:core_objects>)
+
+sources_of(command_sources src/cli src/agent)
+add_executable(uroce ${command_sources})
+target_link_libraries(uroce PRIVATE core)
+
+sources_of(api_sources src/api src/api/*)
+add_library(library SHARED ${api_sources} $<TARGET_OBJECTS:core_objects>)
+set_target_properties(library PROPERTIES OUTPUT_NAME uroce)
+target_link_options(library PRIVATE LINKER:-Bsymbolic-functions)
+
+add_thin_library(library verbs libibverbs.so.1 PLAIN_SONAME_TOO)
+add_thin_library(library rdmacm librdmacm.so.1)
+add_thin_library(library mlx5dv libmlx5.so.1 PLAIN_SONAME_TOO)
+add_thin_library(library hnsdv libhns.so.1)
+add_thin_library(library efadv libefa.so.1)
+finish_exports(library)
+
+foreach(target core_objects core uroce library)
+	sanitize_or_optimize(${target})
+endforeach()
+
+include(cmake/Shim.cmake)
+
+include(CTest)
+if(BUILD_TESTING)
+	include(cmake/Tests.cmake)
+endif()

@@ -1,0 +1,56 @@
+# The cmocka programs. `make` leaves them out, so that building uroce does not need cmocka.
+
+find_library(CMOCKA_LIBRARY cmocka)
+find_library(SYSTEM_VERBS_LIBRARY ibverbs)
+if(NOT CMOCKA_LIBRARY OR NOT SYSTEM_VERBS_LIBRARY)
+	message(STATUS "No cmocka or no libibverbs: the C tests are left out")
+	return()
+endif()
+
+add_custom_target(test-programs)
+
+# Makes a program of each tests/@suite/test_*.c, linked with the folder's other files. Sets @targets.
+function(add_test_programs targets suite)
+	sources_of(mains tests/${suite})
+	set(support ${mains})
+	list(FILTER mains INCLUDE REGEX "/test_[^/]*$")
+	list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
+
+	set(libraries ${CMOCKA_LIBRARY} pthread)
+	if(support)
+		add_library(${suite}_support OBJECT EXCLUDE_FROM_ALL ${support})
+		sanitize(${suite}_support)
+		list(PREPEND libraries ${suite}_support)
+	endif()
+
+	set(made "")
+	foreach(main IN LISTS mains)
+		get_filename_component(name "${main}" NAME_WE)
+		set(target ${suite}.${name})
+		add_executable(${target} EXCLUDE_FROM_ALL "${main}")
+		set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name}
+			RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/${suite}")
+		target_link_libraries(${target} PRIVATE ${libraries})
+		add_dependencies(test-programs ${target})
+		list(APPEND made ${target})
+	endforeach()
+	set(${targets} ${made} PARENT_SCOPE)
+endfunction()
+
+add_test_programs(unit_tests unit)
+foreach(target IN LISTS unit_tests)
+	target_link_libraries(${target} PRIVATE core)
+	sanitize_or_optimize(${target})
+	add_test(NAME ${target} COMMAND ${target})
+	set_tests_properties(${target} PROPERTIES LABELS unit TIMEOUT 120)
+endforeach()
+
+# These link the system's libibverbs, as a user's program does. Each run has a fabric to itself.
+add_test_programs(behaviour_tests behaviour)
+foreach(target IN LISTS behaviour_tests)
+	target_link_libraries(${target} PRIVATE ${SYSTEM_VERBS_LIBRARY})
+	sanitize(${target})
+	add_test(NAME ${target} COMMAND sh -c [[exec "$0" run --fabric "test-$$-$(date +%N)" -- "$1"]]
+		$<TARGET_FILE:uroce> $<TARGET_FILE:${target}>)
+	set_tests_properties(${target} PROPERTIES LABELS behaviour TIMEOUT 300)
+endforeach()
