@@ -4,15 +4,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define FABRIC_NAME_MAX 64
+#include "base/persona.h"
 
-/* Who the device claims to be. */
-struct persona {
-	const char *name;
-	const char *device_name;
-	uint32_t vendor_id;
-	uint32_t vendor_part_id;
-};
+#define FABRIC_VARIABLE "UROCE_FABRIC"
+#define FABRIC_NAME_MAX 64
 
 struct settings {
 	const struct persona *persona;
