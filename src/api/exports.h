@@ -1,0 +1,52 @@
+/*
+ * What the build makes of the tables in src/api/<library>/exports.txt. Only generated code uses it.
+ *
+ * A table names a symbol version in the first column. Each indented line under it is a kind, a
+ * colon and some names. The kind "works" exports a function that the sources define. Any other
+ * defines one that sets errno to EOPNOTSUPP and fails by that call's convention:
+ *
+ *   null: NULL      minus: -1      errno: EOPNOTSUPP      negative: -EOPNOTSUPP      zero: 0, false
+ *
+ * "void" does nothing. The prefix "old-" marks a version that is not the name's default.
+ */
+#pragma once
+
+#include <errno.h>
+#include <stdint.h>
+
+/* These ignore their arguments, and return a whole register so as to suit any integer or pointer.
+ */
+#define FAILS_WITH(name, result)                                                                   \
+	intptr_t name(void)                                                                        \
+	{                                                                                          \
+		errno = EOPNOTSUPP;                                                                \
+		return result;                                                                     \
+	}
+
+#define FAILS_WITH_NULL(name) FAILS_WITH(name, 0)
+#define FAILS_WITH_MINUS(name) FAILS_WITH(name, -1)
+#define FAILS_WITH_ERRNO(name) FAILS_WITH(name, EOPNOTSUPP)
+#define FAILS_WITH_NEGATIVE(name) FAILS_WITH(name, -EOPNOTSUPP)
+#define FAILS_WITH_ZERO(name) FAILS_WITH(name, 0)
+#define FAILS_WITH_VOID(name)                                                                      \
+	void name(void)                                                                            \
+	{                                                                                          \
+	}
+
+#define OLD_VERSION(symbol, versioned_name) __asm__(".symver " #symbol ", " versioned_name);
+
+/* A name of the kind "old-works" needs a macro here, which passes its calls to the default one. */
+
+int ibv_query_gid_type(void *context, uint8_t port, unsigned int index, void *type);
+#define FORWARDS_ibv_query_gid_type(name)                                                          \
+	int name(void *context, uint8_t port, unsigned int index, void *type)                      \
+	{                                                                                          \
+		return ibv_query_gid_type(context, port, index, type);                             \
+	}
+
+const char *ibv_wr_opcode_str(int opcode);
+#define FORWARDS_ibv_wr_opcode_str(name)                                                           \
+	const char *name(int opcode)                                                               \
+	{                                                                                          \
+		return ibv_wr_opcode_str(opcode);                                                  \
+	}

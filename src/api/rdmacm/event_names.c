@@ -1,0 +1,37 @@
+/* The texts for the connection manager's events. */
+
+#include <rdma/rdma_cma.h>
+
+#include "base/util.h"
+
+/* Values that are newer than the oldest headers that we build with. */
+#define EVENT_ADDRINFO_RESOLVED 16
+#define EVENT_ADDRINFO_ERROR 17
+
+#define NAMED(event) [event] = #event
+
+const char *rdma_event_str(enum rdma_cm_event_type event)
+{
+	static const char *const names[] = {
+		NAMED(RDMA_CM_EVENT_ADDR_RESOLVED),
+		NAMED(RDMA_CM_EVENT_ADDR_ERROR),
+		NAMED(RDMA_CM_EVENT_ROUTE_RESOLVED),
+		NAMED(RDMA_CM_EVENT_ROUTE_ERROR),
+		NAMED(RDMA_CM_EVENT_CONNECT_REQUEST),
+		NAMED(RDMA_CM_EVENT_CONNECT_RESPONSE),
+		NAMED(RDMA_CM_EVENT_CONNECT_ERROR),
+		NAMED(RDMA_CM_EVENT_UNREACHABLE),
+		NAMED(RDMA_CM_EVENT_REJECTED),
+		NAMED(RDMA_CM_EVENT_ESTABLISHED),
+		NAMED(RDMA_CM_EVENT_DISCONNECTED),
+		NAMED(RDMA_CM_EVENT_DEVICE_REMOVAL),
+		NAMED(RDMA_CM_EVENT_MULTICAST_JOIN),
+		NAMED(RDMA_CM_EVENT_MULTICAST_ERROR),
+		NAMED(RDMA_CM_EVENT_ADDR_CHANGE),
+		NAMED(RDMA_CM_EVENT_TIMEWAIT_EXIT),
+		[EVENT_ADDRINFO_RESOLVED] = "RDMA_CM_EVENT_ADDRINFO_RESOLVED",
+		[EVENT_ADDRINFO_ERROR] = "RDMA_CM_EVENT_ADDRINFO_ERROR",
+	};
+
+	return (size_t)event < ARRAY_SIZE(names) ? names[event] : "UNKNOWN EVENT";
+}

@@ -1,0 +1,51 @@
+/* Finds the Ethernet address behind a GID. Only this host's own are known: uroce sends no frames.
+ */
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "base/gid_table.h"
+
+#define NO_VLAN 0xffff
+
+static int read_mac(const struct gid_entry *entry, uint8_t mac[ETHERNET_LL_SIZE])
+{
+	struct ifreq request = { 0 };
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return -errno;
+
+	memcpy(request.ifr_name, entry->ifname, sizeof(request.ifr_name));
+
+	int error = ioctl(fd, SIOCGIFHWADDR, &request) ? -errno : 0;
+
+	close(fd);
+	if (!error)
+		memcpy(mac, request.ifr_hwaddr.sa_data, ETHERNET_LL_SIZE);
+	return error;
+}
+
+/* Unlike most verbs, this one returns a negative errno. */
+int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+				uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+{
+	struct gid_table table;
+	int error = gid_table_read(&table);
+
+	if (error)
+		return error;
+
+	for (uint32_t i = 0; i < table.count; i++) {
+		if (memcmp(&table.entries[i].address, &attr->grh.dgid, sizeof(attr->grh.dgid)) != 0)
+			continue;
+		error = read_mac(&table.entries[i], eth_mac);
+		if (!error && vid)
+			*vid = NO_VLAN;
+		return error;
+	}
+	return -EHOSTUNREACH;
+}
