@@ -1,0 +1,140 @@
+/* The `uroce` command: picks a subcommand and runs it. */
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "base/log.h"
+#include "base/printable.h"
+#include "base/util.h"
+#include "cli/environment.h"
+#include "cli/options.h"
+
+/* The last three are those of env(1). */
+#define EXIT_USAGE 2
+#define EXIT_SETUP_FAILED 125
+#define EXIT_CANNOT_EXECUTE 126
+#define EXIT_NOT_FOUND 127
+
+struct subcommand {
+	enum subcommand_id id;
+	const char *name;
+	bool takes_command;
+	const char *summary;
+	int (*main)(const struct options *options);
+};
+
+static int finish_output(void)
+{
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return EXIT_SUCCESS;
+	log_error("cannot write the output: %m");
+	return EXIT_FAILURE;
+}
+
+static int run_main(const struct options *options)
+{
+	if (environment_prepare())
+		return EXIT_SETUP_FAILED;
+
+	execvp(options->operands[0], options->operands);
+	log_error("cannot run '%s': %m", PRINTABLE(options->operands[0]));
+	return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+static int env_main(const struct options *options)
+{
+	if (environment_prepare())
+		return EXIT_SETUP_FAILED;
+
+	environment_print();
+	return finish_output();
+}
+
+static int agent_main(const struct options *options)
+{
+	return agent_run(options->settings.fabric, options->listener) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static const struct subcommand subcommands[] = {
+	{ SUBCOMMAND_RUN, "run", true, "Run COMMAND, and all that it starts, with the device.",
+	  run_main },
+	{ SUBCOMMAND_ENV, "env", false,
+	  "Print the same settings for a shell: eval \"$(uroce env)\".", env_main },
+	{ SUBCOMMAND_AGENT, "agent", false,
+	  "Run the agent in the foreground. It otherwise starts on demand.", agent_main },
+};
+
+static int print_help(void)
+{
+	puts("Usage: uroce SUBCOMMAND [OPTIONS]\n"
+	     "       uroce --help | --version\n\n"
+	     "An RDMA network card made of software, for unmodified programs.\n\n"
+	     "Subcommands, each with its own --help:");
+	for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
+		printf("  %-7s%s\n", subcommands[i].name, subcommands[i].summary);
+	puts("\nOptions of run and env [and their variables]:");
+	options_print_help(SUBCOMMAND_RUN);
+	puts("\nExample: uroce run -- ibv_devinfo");
+	return finish_output();
+}
+
+static int print_subcommand_help(const struct subcommand *subcommand)
+{
+	printf("Usage: uroce %s [OPTIONS]%s\n\n%s\n\nOptions [and their variables]:\n",
+	       subcommand->name, subcommand->takes_command ? " -- COMMAND [ARGUMENT...]" : "",
+	       subcommand->summary);
+	options_print_help(subcommand->id);
+	return finish_output();
+}
+
+static int refuse_usage(const struct subcommand *subcommand)
+{
+	fprintf(stderr, "Try 'uroce %s --help'.\n", subcommand->name);
+	return EXIT_USAGE;
+}
+
+static int subcommand_main(const struct subcommand *subcommand, char **arguments)
+{
+	struct options options;
+
+	if (options_parse(subcommand->id, arguments, &options))
+		return refuse_usage(subcommand);
+	if (options.help)
+		return print_subcommand_help(subcommand);
+
+	if (subcommand->takes_command && !options.operands[0]) {
+		log_error("%s needs a command", subcommand->name);
+		return refuse_usage(subcommand);
+	}
+	if (!subcommand->takes_command && options.operands[0]) {
+		log_error("unexpected argument '%s'", PRINTABLE(options.operands[0]));
+		return refuse_usage(subcommand);
+	}
+	return subcommand->main(&options);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		log_error("a subcommand is needed; try 'uroce --help'");
+		return EXIT_USAGE;
+	}
+	if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)
+		return print_help();
+	if (strcmp(argv[1], "--version") == 0) {
+		puts("uroce " UROCE_VERSION);
+		return finish_output();
+	}
+
+	for (size_t i = 0; i < ARRAY_SIZE(subcommands); i++)
+		if (strcmp(argv[1], subcommands[i].name) == 0)
+			return subcommand_main(&subcommands[i], argv + 2);
+
+	log_error("unknown %s '%s'; try 'uroce --help'", *argv[1] == '-' ? "option" : "subcommand",
+		  PRINTABLE(argv[1]));
+	return EXIT_USAGE;
+}

@@ -1,0 +1,140 @@
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/printable.h"
+#include "base/util.h"
+
+#define HELP_COLUMN 19
+
+struct option_spec {
+	const char *name;
+	const char *value_name;
+	unsigned int subcommands;
+	const char *help;
+	/* The value goes to one of these two. */
+	const char *variable;
+	int (*parse)(const char *value, struct options *options);
+};
+
+static int parse_listener(const char *value, struct options *options)
+{
+	char *end;
+	long fd = strtol(value, &end, 10);
+
+	if (!isdigit((unsigned char)*value) || *end || fd > INT_MAX || fcntl(fd, F_GETFD) < 0) {
+		log_error("--listener takes an open descriptor, not '%s'", PRINTABLE(value));
+		return -EINVAL;
+	}
+	options->listener = fd;
+	return 0;
+}
+
+static const struct option_spec specs[] = {
+	{
+		.name = "--persona",
+		.value_name = "NAME",
+		.subcommands = SUBCOMMAND_RUN | SUBCOMMAND_ENV,
+		.help = "uroce, or mlx5 to be mlx5_0 of vendor 0x02c9",
+		.variable = PERSONA_VARIABLE,
+	},
+	{
+		.name = "--fabric",
+		.value_name = "NAME",
+		.subcommands = SUBCOMMAND_RUN | SUBCOMMAND_ENV | SUBCOMMAND_AGENT,
+		.help = "meet only processes with the same NAME",
+		.variable = FABRIC_VARIABLE,
+	},
+	{
+		.name = "--listener",
+		.value_name = "FD",
+		.subcommands = SUBCOMMAND_AGENT,
+		.help = "serve this socket and end when idle, as when started on demand",
+		.parse = parse_listener,
+	},
+};
+
+static const struct option_spec *spec_find(enum subcommand_id subcommand, const char *argument)
+{
+	size_t length = strcspn(argument, "=");
+
+	for (size_t i = 0; i < ARRAY_SIZE(specs); i++)
+		if ((specs[i].subcommands & subcommand) && strlen(specs[i].name) == length &&
+		    memcmp(specs[i].name, argument, length) == 0)
+			return &specs[i];
+	return NULL;
+}
+
+/* Returns how many of @arguments the first option takes up, or a negative errno. */
+static int parse_one(enum subcommand_id subcommand, char **arguments, struct options *options)
+{
+	const struct option_spec *spec = spec_find(subcommand, arguments[0]);
+
+	if (!spec) {
+		log_error("unknown option '%s'", PRINTABLE(arguments[0]));
+		return -EINVAL;
+	}
+
+	const char *equals = strchr(arguments[0], '=');
+	const char *value = equals ? equals + 1 : arguments[1];
+	int taken = equals ? 1 : 2;
+
+	if (!value || (!equals && strcmp(value, "--") == 0)) {
+		log_error("%s needs a value: %s", spec->name, spec->value_name);
+		return -EINVAL;
+	}
+	if (spec->parse)
+		return spec->parse(value, options) ?: taken;
+	if (setenv(spec->variable, value, true) != 0) {
+		log_error("cannot set %s: %m", spec->variable);
+		return -errno;
+	}
+	return taken;
+}
+
+int options_parse(enum subcommand_id subcommand, char **arguments, struct options *options)
+{
+	*options = (struct options){ .listener = -1 };
+
+	while (*arguments && **arguments == '-') {
+		if (strcmp(*arguments, "--") == 0) {
+			arguments++;
+			break;
+		}
+		if (strcmp(*arguments, "--help") == 0 || strcmp(*arguments, "-h") == 0) {
+			options->help = true;
+			return 0;
+		}
+
+		int taken = parse_one(subcommand, arguments, options);
+
+		if (taken < 0)
+			return taken;
+		arguments += taken;
+	}
+	options->operands = arguments;
+	return settings_from_environment(&options->settings);
+}
+
+void options_print_help(enum subcommand_id subcommand)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(specs); i++) {
+		if (!(specs[i].subcommands & subcommand))
+			continue;
+
+		int width = printf("  %s %s", specs[i].name, specs[i].value_name);
+
+		printf("%*s%s", HELP_COLUMN - width, "", specs[i].help);
+		if (specs[i].variable)
+			printf(" [%s]", specs[i].variable);
+		putchar('\n');
+	}
+	printf("%-*s%s\n", HELP_COLUMN, "  -h, --help", "show this help");
+}

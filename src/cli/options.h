@@ -1,0 +1,27 @@
+/* The options of the subcommands: one table, for parsing and for help. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/settings.h"
+
+enum subcommand_id {
+	SUBCOMMAND_RUN = 1 << 0,
+	SUBCOMMAND_ENV = 1 << 1,
+	SUBCOMMAND_AGENT = 1 << 2,
+};
+
+struct options {
+	bool help; /* If set, nothing else is. */
+	struct settings settings;
+	int listener; /* -1 unless given. */
+	char **operands; /* What follows the options, ended by NULL. */
+};
+
+/*
+ * Reads @arguments, which NULL ends. An option that has an environment variable overrides it, and
+ * is stored in it. Returns 0, or a negative errno that it has logged.
+ */
+int options_parse(enum subcommand_id subcommand, char **arguments, struct options *options);
+
+void options_print_help(enum subcommand_id subcommand);
