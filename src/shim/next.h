@@ -24,3 +24,6 @@ enum next_index {
 void *next_function(enum next_index index);
 
 #define NEXT(name) ((__typeof__(&(name)))next_function(NEXT_INDEX_##name))
+
+/* @arguments brings its own parentheses. */
+#define NEXT_CALL(name, arguments) NEXT(name) arguments // NOLINT(bugprone-macro-parentheses)

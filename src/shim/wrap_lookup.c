@@ -16,7 +16,7 @@
 	{                                                                                          \
 		const char *target = REDIRECT(folder_fd, path);                                    \
                                                                                                    \
-		return NEXT(next) arguments;                                                       \
+		return NEXT_CALL(next, arguments);                                                 \
 	}
 
 #define WRAP(type, name, parameters, arguments)                                                    \

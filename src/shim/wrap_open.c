@@ -125,7 +125,8 @@ static FILE *skeleton_freopen(const char *path, const char *mode, FILE *stream)
 	{                                                                                          \
 		const char *target = REDIRECT(folder_fd, path);                                    \
                                                                                                    \
-		return leads_to_skeleton(path, target) ? (our_call) : NEXT(name) next_arguments;   \
+		return leads_to_skeleton(path, target) ? (our_call)                                \
+						       : NEXT_CALL(name, next_arguments);          \
 	}
 
 #define WRAP_OPEN(name)                                                                            \
