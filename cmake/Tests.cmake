@@ -1,9 +1,22 @@
-# The cmocka programs. `make` leaves them out, so that building uroce does not need cmocka.
+# The C programs of the tests.
 
-find_library(CMOCKA_LIBRARY cmocka)
 find_library(SYSTEM_VERBS_LIBRARY ibverbs)
-if(NOT CMOCKA_LIBRARY OR NOT SYSTEM_VERBS_LIBRARY)
-	message(STATUS "No cmocka or no libibverbs: the C tests are left out")
+if(NOT SYSTEM_VERBS_LIBRARY)
+	message(STATUS "No libibverbs: the tests are left out")
+	return()
+endif()
+
+# The program that pytest steers. It has no sanitizer, because it also runs under valgrind.
+sources_of(peer_sources tests/programs/c)
+add_executable(programs.peer ${peer_sources})
+set_target_properties(programs.peer PROPERTIES OUTPUT_NAME peer
+	RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/programs")
+target_link_libraries(programs.peer PRIVATE ${SYSTEM_VERBS_LIBRARY} pthread)
+
+# `make` leaves the rest out, so that building uroce does not need cmocka.
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_LIBRARY)
+	message(STATUS "No cmocka: the unit and behaviour tests are left out")
 	return()
 endif()
 

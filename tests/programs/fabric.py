@@ -1,0 +1,69 @@
+"""The processes of one test, under a fabric name that nothing else uses."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import procfs
+from launch import BUILD, UROCE, wait_until
+from peer import MIB, PEER, Peer
+
+
+def copy_build(prefix: Path) -> Path:
+    """Returns the copy's `uroce` command."""
+    shutil.copytree(BUILD / "bin", prefix / "bin")
+    shutil.copytree(BUILD / "lib/uroce", prefix / "lib/uroce", symlinks=True)
+    return prefix / "bin/uroce"
+
+
+class Fabric:
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name = name
+        self.folder = folder  # Where peers work, and would leave any file.
+        self.uroce = UROCE
+        self.program = PEER
+        self.peers: list[Peer] = []
+
+    def launcher(self, *options: str) -> list[str]:
+        return [str(self.uroce), "run", "--fabric", self.name, *options, "--"]
+
+    def spawn(self, outside: Sequence[str] = (), inside: Sequence[str] = (),
+              pass_fds: Sequence[int] = ()) -> Peer:
+        """Starts a peer, with wrapping commands @outside and @inside of `uroce run`."""
+        places = dict.fromkeys(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"], str(self.folder))
+        peer = Peer([*outside, *self.launcher(), *inside, str(self.program)],
+                    cwd=self.folder, env=os.environ | places, pass_fds=pass_fds)
+        self.peers.append(peer)
+        peer.pid = peer.answer().pid
+        return peer
+
+    def peer(self, memory_bytes: int = MIB, outside: Sequence[str] = ()) -> Peer:
+        """A peer with the device open and its memory registered."""
+        return self.spawn(outside).open(memory_bytes)
+
+    def agents(self) -> list[int]:
+        return [pid for pid, name in procfs.agents().items() if name == self.name]
+
+    def agent(self) -> int:
+        """The only agent. While it starts or detaches there may be none, or two."""
+        found: list[int] = []
+
+        def is_alone() -> bool:
+            found[:] = self.agents()
+            return len(found) == 1
+
+        wait_until(is_alone, "there is exactly one agent")
+        return found[0]
+
+    def listens(self) -> bool:
+        pattern = rf"uroce/\d+/{os.geteuid()}/{self.name}"
+        return any(re.fullmatch(pattern, name) for name in procfs.listening_names())
+
+    def wait_until_deserted(self) -> None:
+        wait_until(lambda: not self.agents() and not self.listens(), "the agent has ended")
+
+    def close(self) -> None:
+        while self.peers:
+            self.peers.pop().kill()

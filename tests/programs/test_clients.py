@@ -1,0 +1,98 @@
+"""Debian's own RDMA programs, unmodified."""
+
+import re
+
+import pytest
+
+import launch
+import perftest
+from fabric import Fabric
+
+CORE_TESTS = launch.TOOLS / "expect/core.txt"
+SUITE_LIMIT_S = 900
+LARGEST_SIZE = 8 << 20
+MTU = 4096
+
+# No more messages than the receives that perftest posts beforehand, so UC and UD drop none.
+FEW = "-n 20"
+
+RC_TESTS = [f"ib_{verb}_{{}}" for verb in ("send", "write", "read")]
+ATOMIC_TESTS = [f"ib_atomic_{{}} -A {kind}" for kind in ("FETCH_AND_ADD", "CMP_AND_SWAP")]
+UC_TESTS = ["ib_send_{} -c UC", "ib_write_{} -c UC"]
+UD_TEST = "ib_send_{} -c UD"
+
+
+def device_info(fabric: Fabric, *options: str) -> dict[str, str]:
+    text = launch.output([*fabric.launcher(*options), "ibv_devinfo", "-v"])
+    assert not re.search(r"invalid|fail|uroce:", text, re.IGNORECASE), text
+    return dict(re.findall(r"^\s*([^:\n]+):[ \t]+(.+)$", text, re.MULTILINE))
+
+
+def test_devinfo_describes_an_active_roce_port(fabric: Fabric) -> None:
+    info = device_info(fabric)
+    assert info.items() >= {
+        "hca_id": "uroce0", "transport": "InfiniBand (0)", "vendor_part_id": "4125",
+        "board_id": "UROCE", "phys_port_cnt": "1", "atomic_cap": "ATOMIC_HCA (1)",
+        "state": "PORT_ACTIVE (4)", "phys_state": "LINK_UP (5)", "link_layer": "Ethernet",
+        "active_mtu": "4096 (5)", "port_lid": "1"}.items()
+    assert info["node_guid"] != "0000:0000:0000:0000"
+    assert all(info[f"GID[  {index}]"].endswith("RoCE v2") for index in range(4))
+    assert min(int(info[limit]) for limit in ("max_cqe", "max_qp", "max_mr")) > 1_000_000
+    assert int(info["max_qp_wr"]) >= 16384
+
+
+def test_persona_changes_name_and_vendor(fabric: Fabric) -> None:
+    info = device_info(fabric, "--persona", "mlx5")
+    assert (info["hca_id"], info["vendor_id"]) == ("mlx5_0", "0x02c9")
+
+
+@pytest.mark.parametrize("options", ["", "-e", "-g 0", "-g 0 -e"])
+@pytest.mark.parametrize("kind", ["rc", "uc", "ud", "srq"])
+def test_pingpong(fabric: Fabric, kind: str, options: str) -> None:
+    command = f"ibv_{kind}_pingpong -c -n 300 -r 100 {options}".split()
+    for text in launch.run_pair([*fabric.launcher(), *command]):
+        assert "300 iters in" in text and "invalid data" not in text
+
+
+@pytest.mark.parametrize("kind", ["lat", "bw"])
+@pytest.mark.parametrize("test", [*RC_TESTS, UD_TEST])
+def test_perftest_at_every_size(fabric: Fabric, test: str, kind: str) -> None:
+    lines = perftest.results(fabric.launcher(), f"{test.format(kind)} -a -n 5")
+    largest = MTU if test == UD_TEST else LARGEST_SIZE
+    assert [line[perftest.BYTES] for line in lines] == [
+        1 << power for power in range(1, largest.bit_length())]
+
+
+@pytest.mark.parametrize("test", [
+    *(test.format(kind) for test in ATOMIC_TESTS + UC_TESTS for kind in ("lat", "bw")),
+    *(f"{test.format('bw')} {option}" for test in [*RC_TESTS, ATOMIC_TESTS[0], *UC_TESTS, UD_TEST]
+      for option in ("-b", "-q 16")),
+    "ib_send_lat -e",
+    "ib_send_bw --use-srq",
+    "ib_write_bw -l 10 -s 8",
+    "ib_write_bw --use_old_post_send",
+])
+def test_perftest(fabric: Fabric, test: str) -> None:
+    assert len(perftest.results(fabric.launcher(), f"{test} {FEW}")) == 1
+
+
+def test_rdma_core_tests_of_the_core_verbs_pass(fabric: Fabric) -> None:
+    text = launch.output([*fabric.launcher(), str(launch.TOOLS / "verbs-suite"),
+                          "--expect", str(CORE_TESTS)], SUITE_LIMIT_S)
+    assert f"{len(CORE_TESTS.read_text().split())} passed, 0 failed, 0 skipped" in text
+
+
+def test_other_rdma_core_tests_neither_crash_nor_hang(fabric: Fabric) -> None:
+    others = f"^(?!({'|'.join(map(re.escape, CORE_TESTS.read_text().split()))})$)"
+    with launch.started([*fabric.launcher(), str(launch.TOOLS / "verbs-suite"),
+                         "--match", others]) as suite:
+        suite.status(SUITE_LIMIT_S)
+        text = suite.output()
+    assert re.findall(r"^(?:CRASH|HANG) .*", text, re.MULTILINE) == []
+    assert re.search(r"^\d+ passed, \d+ failed, [1-9]\d* skipped$", text, re.MULTILINE), text
+
+
+def test_demo_prints_its_table(fabric: Fabric) -> None:
+    text = launch.output(["env", f"UROCE_FABRIC={fabric.name}", str(launch.TOOLS / "demo")], 600)
+    rows = re.findall(r"^(\w+) +\S+ us +\S+ M/s +\S+ Gb/s$", text, re.MULTILINE)
+    assert rows == ["SEND", "WRITE", "READ"]
