@@ -29,3 +29,8 @@ int settings_from_environment(struct settings *settings)
 	memcpy(settings->fabric, fabric, fabric_bytes);
 	return 0;
 }
+
+bool settings_are_equal(const struct settings *a, const struct settings *b)
+{
+	return a->persona == b->persona && strcmp(a->fabric, b->fabric) == 0;
+}

@@ -16,3 +16,6 @@ struct settings {
 
 /* Reads UROCE_PERSONA and UROCE_FABRIC. A bad value is logged, and gives -EINVAL. */
 int settings_from_environment(struct settings *settings);
+
+/* Whether the two describe the same device. */
+bool settings_are_equal(const struct settings *a, const struct settings *b);

@@ -1,0 +1,73 @@
+#include "base/mappings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+#include "base/fd.h"
+
+#define MAPS_PATH "/proc/self/maps"
+
+/* PROCMAP_QUERY, from Linux 6.11, which the build's kernel headers may not have. */
+struct mapping_query {
+	uint64_t size;
+	uint64_t flags;
+	uint64_t address;
+	uint64_t start;
+	uint64_t end;
+	uint64_t unused[8];
+};
+
+#define MAPPING_QUERY _IOWR('f', 17, struct mapping_query)
+#define MAPPING_READABLE 1
+#define MAPPING_WRITABLE 2
+
+int mappings_open(void)
+{
+	return fd_adopt(open(MAPS_PATH, O_RDONLY | O_CLOEXEC));
+}
+
+/* Some twenty times slower than the query, and more so with many mappings. */
+static int check_by_text(uint64_t address, uint64_t end, bool writable)
+{
+	FILE *maps = fopen(MAPS_PATH, "rce");
+	char *line = NULL;
+	size_t size = 0;
+
+	if (!maps)
+		return -errno;
+	while (address < end && getline(&line, &size, maps) > 0) {
+		char *rest;
+		uint64_t from = strtoull(line, &rest, 16);
+		uint64_t to = strtoull(rest + 1, &rest, 16);
+
+		if (to <= address)
+			continue;
+		if (from > address || rest[1] != 'r' || (writable && rest[2] != 'w'))
+			break;
+		address = to;
+	}
+	free(line);
+	fclose(maps);
+	return address < end ? -EFAULT : 0;
+}
+
+int mappings_check(int fd, uint64_t address, uint64_t length, bool writable)
+{
+	uint64_t end = address + length;
+
+	while (address < end) {
+		struct mapping_query query = {
+			.size = sizeof(query),
+			.flags = MAPPING_READABLE | (writable ? MAPPING_WRITABLE : 0),
+			.address = address,
+		};
+
+		if (ioctl(fd, MAPPING_QUERY, &query))
+			return errno == ENOENT ? -EFAULT : check_by_text(address, end, writable);
+		address = query.end;
+	}
+	return 0;
+}

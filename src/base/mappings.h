@@ -1,0 +1,14 @@
+/* Asks the kernel what this process has mapped, without touching the memory. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Returns an adopted descriptor for mappings_check(), or a negative errno. */
+int mappings_open(void);
+
+/*
+ * Returns 0 if every byte of the range is readable, and writable too if @writable; else -EFAULT,
+ * or the error that kept it from finding out. The range must not wrap.
+ */
+int mappings_check(int fd, uint64_t address, uint64_t length, bool writable);

@@ -1,0 +1,90 @@
+/*
+ * A heap in a sparse memfd, which several processes map and allocate from. It holds references in
+ * place of pointers. Each process maps it in chunks of doubling size as it first meets them, so it
+ * costs little address space and works under valgrind, sanitizers and mlockall().
+ *
+ * Every function is lock-free across processes. One that dies inside loses at most one block.
+ */
+#pragma once
+
+#include "base/atomic.h"
+#include "base/util.h"
+
+/* An offset in cache lines. Zero refers to nothing. */
+typedef uint32_t segment_ref;
+
+#define SEGMENT_FIRST_CHUNK_BITS 14 /* Of references: 1 MiB. */
+#define SEGMENT_CHUNKS (32 - SEGMENT_FIRST_CHUNK_BITS + 1)
+#define SEGMENT_PAGE_BYTES 4096
+
+/* Shared, at the start of the file. */
+struct segment_header {
+	uint64_t capacity_bytes;
+	_Atomic uint64_t used_bytes;
+	/* A stack for each block size: its top in the low half, a count against ABA in the high. */
+	_Atomic uint64_t free_blocks[32];
+};
+
+/* One process's view. */
+struct segment {
+	int fd;
+	_Atomic(char *) chunks[SEGMENT_CHUNKS];
+};
+
+/* Makes a segment whose first @root_bytes, which begin with the header, are the caller's. */
+int segment_create(struct segment *segment, size_t root_bytes);
+
+/* Maps another process's segment. Owns @fd, an adopted descriptor, also on failure. */
+int segment_attach(struct segment *segment, int fd);
+
+void segment_close(struct segment *segment);
+
+/* Returns a zeroed block or NULL. It is aligned to a line, and to a page if it fills one. */
+void *segment_alloc(struct segment *segment, size_t bytes, segment_ref *ref);
+
+/* @bytes is as given to segment_alloc(). Large blocks go back to the system. */
+void segment_free(struct segment *segment, segment_ref ref, size_t bytes);
+
+char *segment_map_chunk(struct segment *segment, unsigned int chunk);
+
+static inline void *segment_root(const struct segment *segment)
+{
+	return load_relaxed(&segment->chunks[0]);
+}
+
+static inline uint64_t segment_offset(segment_ref ref)
+{
+	return (uint64_t)ref * CACHE_LINE_BYTES;
+}
+
+static inline unsigned int segment_chunk_of(segment_ref ref)
+{
+	return log2_ceil((ref >> SEGMENT_FIRST_CHUNK_BITS) + 1);
+}
+
+static inline uint64_t segment_chunk_start(unsigned int chunk)
+{
+	return segment_offset(1 << SEGMENT_FIRST_CHUNK_BITS) * ((1U << chunk) / 2);
+}
+
+/* NULL if @ref is zero, or lies in a new chunk for which there is no address space. */
+static inline void *segment_at(struct segment *segment, segment_ref ref)
+{
+	if (!ref)
+		return NULL;
+
+	unsigned int chunk = segment_chunk_of(ref);
+	char *base = load_acquire(&segment->chunks[chunk]);
+
+	if (unlikely(!base)) {
+		base = segment_map_chunk(segment, chunk);
+		if (!base)
+			return NULL;
+	}
+	return base + (segment_offset(ref) - segment_chunk_start(chunk));
+}
+
+/* Walks a list of blocks that are linked by a reference named `next`. Declares @item. */
+#define segment_for_each(type, item, segment, head)                                                \
+	for (__typeof__(type) *item = segment_at(segment, head); item;                             \
+	     (item) = segment_at(segment, (item)->next))
