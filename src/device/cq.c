@@ -1,0 +1,139 @@
+#include "device/cq.h"
+
+#include "device/qp.h"
+
+#define WC_FLAGS_TIMESTAMPS                                                                        \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+#define CREATE_FLAGS_KNOWN (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+
+static uint32_t create_flags(const struct ibv_cq_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
+}
+
+static int check_attributes(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	if (attr->cqe < 1 || attr->cqe > MAX_CQE ||
+	    attr->comp_vector >= (uint32_t)context->num_comp_vectors ||
+	    (attr->channel && attr->channel->context != context) ||
+	    (attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) ||
+	    (create_flags(attr) & ~CREATE_FLAGS_KNOWN))
+		return -EINVAL;
+	return attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | WC_FLAGS_TIMESTAMPS)
+		       ? -EOPNOTSUPP
+		       : 0;
+}
+
+/* The sizes of common cards, although any would do here. */
+static void grant(struct cq *cq, uint32_t entries)
+{
+	cq->ibv.cqe = max_u64(MIN_CQ_SLOTS, pow2_ceil(entries + 1)) - 1;
+	cq->shared->capacity = cq->ibv.cqe;
+}
+
+int cq_init(struct cq *cq, struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	struct nic *nic = nic_of(context);
+	int error = check_attributes(context, attr);
+
+	if (!error)
+		error = object_add(context, OBJECT_CQ, &cq->node);
+	if (error)
+		return error;
+	cq->shared = segment_alloc(&nic->self->segment, sizeof(*cq->shared), &cq->ref);
+	if (!cq->shared) {
+		object_remove(context, OBJECT_CQ, &cq->node);
+		return -ENOMEM;
+	}
+
+	cq->nic = nic;
+	cq->ibv.context = context;
+	cq->ibv.channel = attr->channel;
+	cq->ibv.cq_context = attr->cq_context;
+	cq->ibv.handle = nic_next_serial(nic);
+	cq->has_wallclock = attr->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+	cq->shared->serial = cq->ibv.handle;
+	cq->shared->ignores_overrun = !!(create_flags(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN);
+	cq->shared->has_timestamps = !!(attr->wc_flags & WC_FLAGS_TIMESTAMPS);
+	grant(cq, attr->cqe);
+	channel_subscribe(cq);
+	return 0;
+}
+
+int cq_resize(struct cq *cq, int entries)
+{
+	uint32_t tickets = cq->shared->tickets;
+	int32_t unpolled = tickets - cq->shared->consumed;
+
+	if (entries < 1 || entries > MAX_CQE || entries < unpolled)
+		return -EINVAL;
+	grant(cq, entries);
+	return 0;
+}
+
+static void release_shared(struct nic *nic, uint64_t ref)
+{
+	struct cq_shared *shared = peer_at(nic->self, ref);
+	struct lane *lane;
+
+	while ((lane = peer_at(nic->self, shared->lanes))) {
+		shared->lanes = lane->next;
+		lane_free(nic->self, lane);
+	}
+	segment_free(&nic->self->segment, ref, sizeof(*shared));
+}
+
+int cq_destroy(struct cq *cq)
+{
+	if (cq->users)
+		return -EBUSY;
+	channel_unsubscribe(cq);
+	event_discard(to_context(cq->ibv.context), &cq->events);
+	visit_defer(cq->nic, release_shared, cq->ref);
+	object_remove(cq->ibv.context, OBJECT_CQ, &cq->node);
+	return 0;
+}
+
+static void report_overflow(struct cq *cq)
+{
+	struct context *context = to_context(cq->ibv.context);
+	struct ibv_async_event event = { .element.cq = &cq->ibv, .event_type = IBV_EVENT_CQ_ERR };
+
+	cq->overflow_reported = true;
+	event_raise(context, &event, &cq->events);
+	list_for_each(struct qp, qp, &context->objects[OBJECT_QP], node) {
+		if (qp->shared && (qp->ibv.send_cq == &cq->ibv || qp->ibv.recv_cq == &cq->ibv)) {
+			qp_raise(qp, IBV_EVENT_QP_FATAL);
+			qp_fail(qp);
+		}
+	}
+}
+
+void cq_attend(struct cq *cq)
+{
+	if (cq->shared->overflowed && !cq->overflow_reported)
+		report_overflow(cq);
+	channel_attend(cq);
+}
+
+void cq_forget_producer(struct cq *cq, uint32_t process)
+{
+	struct peer *self = cq->nic->self;
+
+	segment_for_each(struct lane, lane, &self->segment, cq->shared->lanes) {
+		if (lane->process != process)
+			continue;
+		spin_lock(&cq->lock);
+
+		bool was_feeding = lane->staged_sequence;
+
+		lane_recover(self, cq->shared, lane);
+
+		bool has_entries = lane->tail.sequence != lane->head.sequence;
+
+		spin_unlock(&cq->lock);
+		/* It may have added its last entry and died before it looked at the arming. */
+		if (was_feeding && has_entries)
+			arming_fire(self, &cq->shared->arming);
+	}
+}

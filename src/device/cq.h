@@ -1,0 +1,63 @@
+/* Completion queues, as their owner sees them. lane.h has what their producers share. */
+#pragma once
+
+#include "device/channel.h"
+#include "device/lane.h"
+
+struct cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct nic *nic;
+	struct cq_shared *shared;
+
+	struct spinlock lock; /* Guards the next two, and the poller's part of each lane. */
+	segment_ref awake_lanes;
+	uint32_t awake_count;
+
+	/* Held from ibv_start_poll() to ibv_end_poll(), and guards the completion that is shown. */
+	struct spinlock session_lock;
+	struct ibv_wc current;
+	uint64_t current_ns;
+	uint64_t current_wallclock_ns;
+	bool has_wallclock;
+
+	struct list node;
+	segment_ref ref;
+	uint32_t users;
+	bool overflow_reported;
+	struct event_count events;
+	struct subscription subscription;
+};
+
+static inline struct cq *to_cq(struct ibv_cq *cq)
+{
+	return container_of(cq, struct cq, ibv);
+}
+
+/* In cq_poll.c. These take cq->lock. */
+
+/* Returns how many completions it wrote. @last_ns gets the last one's timestamp, if it has one. */
+int cq_poll(struct cq *cq, int max, struct ibv_wc *wc, uint64_t *last_ns);
+
+/* Places every payload that rides in the CQ. Memory that is no longer mapped is passed over. */
+void cq_place_payloads(struct cq *cq);
+
+/* Removes the entries of @qp, after placing their payloads, and frees their receives. */
+void cq_clean(struct cq *cq, struct qp *qp);
+
+/* Waits for a poll that is in progress. */
+void cq_await_poller(struct cq *cq);
+
+/* In cq.c. These need nic->lock. */
+
+/* The CQ arrives all zero, and the caller frees it. */
+int cq_init(struct cq *cq, struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr);
+int cq_resize(struct cq *cq, int entries);
+int cq_destroy(struct cq *cq);
+
+/* Does what producers have asked of the owner. */
+void cq_attend(struct cq *cq);
+
+void cq_forget_producer(struct cq *cq, uint32_t process);

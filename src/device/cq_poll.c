@@ -1,0 +1,265 @@
+/* Taking entries out of a completion queue: merging its lanes, and placing what rides in them. */
+#include "base/fd.h"
+#include "base/identity.h"
+#include "device/cq.h"
+#include "device/notice.h"
+#include "device/qp.h"
+#include "device/srq.h"
+
+/* Beyond this many lanes, one that stays empty is put to sleep, so that idle peers cost nothing. */
+#define LANES_ALWAYS_AWAKE 2
+#define EMPTY_POLLS_BEFORE_SLEEP 256
+
+/* On RoCE, mlx5 reports the kind of network header in the place of the SL, and UCX reads it. */
+#define SL_FOR_IPV6 1
+#define SL_FOR_IPV4 2
+
+static void advance_head(struct lane *lane)
+{
+	lane_step(&lane->head);
+	store_relaxed(&lane->head_sequence, lane->head.sequence);
+}
+
+/* The lane's oldest entry that is still wanted. The producer may reuse the blocks before it. */
+static struct cq_entry *head_entry(struct peer *self, struct lane *lane)
+{
+	struct cq_entry *entry;
+
+	while ((entry = lane_peek(self, &lane->head)) && unlikely(entry->kind == ENTRY_CLEANED))
+		advance_head(lane);
+	if (unlikely(load_relaxed(&lane->head_block) != lane->head.block))
+		store_release(&lane->head_block, lane->head.block);
+	return entry;
+}
+
+static void wake_lanes(struct cq *cq)
+{
+	struct peer *self = cq->nic->self;
+
+	cq->shared->news = false;
+	full_fence();
+	segment_for_each(struct lane, lane, &self->segment, cq->shared->lanes) {
+		if (load_relaxed(&lane->asleep) && head_entry(self, lane)) {
+			store_relaxed(&lane->asleep, false);
+			lane->empty_polls = 0;
+			lane->next_awake = cq->awake_lanes;
+			cq->awake_lanes = lane->self;
+			cq->awake_count++;
+		}
+	}
+}
+
+/* @link is what refers to @lane in the list of those that are awake. */
+static void put_to_sleep(struct cq *cq, struct lane *lane, segment_ref *link)
+{
+	*link = lane->next_awake;
+	cq->awake_count--;
+	lane->asleep = true;
+	full_fence();
+	if (head_entry(cq->nic->self, lane))
+		cq->shared->news = true;
+}
+
+/* Lowers *@oldest to the oldest entry that any lane shows, and says whether that changed it. */
+static bool scan(struct cq *cq, struct lane **oldest_lane, struct cq_entry **oldest)
+{
+	struct peer *self = cq->nic->self;
+	segment_ref *link = &cq->awake_lanes;
+	bool changed = false;
+
+	if (unlikely(load_acquire(&cq->shared->news)))
+		wake_lanes(cq);
+	for (struct lane *lane; (lane = peer_at(self, *link));) {
+		struct cq_entry *entry = lane == *oldest_lane ? *oldest : head_entry(self, lane);
+
+		if (entry) {
+			lane->empty_polls = 0;
+			if (!*oldest || (int32_t)(entry->ticket - (*oldest)->ticket) < 0) {
+				*oldest = entry;
+				*oldest_lane = lane;
+				changed = true;
+			}
+		} else if (cq->awake_count > LANES_ALWAYS_AWAKE &&
+			   ++lane->empty_polls > EMPTY_POLLS_BEFORE_SLEEP) {
+			put_to_sleep(cq, lane, link);
+			continue;
+		}
+		link = &lane->next_awake;
+	}
+	return changed || load_relaxed(&cq->shared->news);
+}
+
+/*
+ * An entry that must come before the one just found was visible before that one was, so a further
+ * scan finds it. A ticket that was drawn but not yet used is never waited for.
+ */
+static struct cq_entry *find_oldest(struct cq *cq, struct lane **lane)
+{
+	struct cq_entry *oldest = NULL;
+
+	*lane = NULL;
+	while (scan(cq, lane, &oldest))
+		continue;
+	return oldest;
+}
+
+/* Makes the placing of a ride the owner's task. False if there is nothing to place. */
+static bool take_ride(struct cq *cq, struct cq_entry *entry)
+{
+	uint32_t state = load_acquire(&entry->ride);
+
+	if (entry->byte_len <= RIDE_UNORDERED_BYTES)
+		return state != RIDE_NONE;
+	do {
+		if (state == RIDE_NONE)
+			return false;
+	} while (!atomic_compare_exchange_weak(&entry->ride, &state, RIDE_AT_OWNER));
+	if (unlikely(state == RIDE_AT_SENDER))
+		visit_revoke(cq->nic, uses_qp(entry->qpn));
+	return true;
+}
+
+/* False if a key is gone, which takes a sender that was stopped while it was revoked. */
+static bool place_ride(struct cq *cq, struct qp *qp, struct cq_entry *entry)
+{
+	struct iovec pieces[MAX_SGE];
+	const uint8_t *from = entry_payload(entry);
+	int count = rq_resolve(cq->nic->self, NULL, qp->receives->shared, entry->index,
+			       entry->byte_len, pieces);
+
+	for (int i = 0; i < count; from += pieces[i++].iov_len)
+		memcpy(pieces[i].iov_base, from, pieces[i].iov_len);
+	/* Only a sender that may wait for it is told: the store would cost a miss. */
+	if (entry->byte_len > RIDE_UNORDERED_BYTES)
+		store_release(&entry->ride, RIDE_NONE);
+	return count >= 0;
+}
+
+static void complete_receive(struct cq *cq, struct qp *qp, struct cq_entry *entry,
+			     struct ibv_wc *wc)
+{
+	if (take_ride(cq, entry) && unlikely(!place_ride(cq, qp, entry))) {
+		wc->status = IBV_WC_LOC_PROT_ERR;
+		notice_qp(cq->nic->self, qp->shared, NOTICE_FAILED);
+	}
+	wc->imm_data = entry->immediate;
+	wc->src_qp = entry->source_qpn;
+	if (entry->flags & ENTRY_GRH) {
+		wc->slid = PORT_LID;
+		wc->sl = entry->flags & ENTRY_IPV4 ? SL_FOR_IPV4 : SL_FOR_IPV6;
+	}
+	wc->wr_id = rq_release(qp->receives, entry->index);
+}
+
+/* Before the entry's queue slot is freed, or the request that takes it could overflow the CQ. */
+static void count_consumed(struct cq *cq)
+{
+	store_release(&cq->shared->consumed, load_relaxed(&cq->shared->consumed) + 1);
+}
+
+/* cq->lock keeps the QP as it is. NULL if it was reset or destroyed under a stopped sender. */
+static struct qp *qp_of(struct cq *cq, const struct cq_entry *entry)
+{
+	return table_find(&cq->nic->qps, entry->qpn, entry->incarnation);
+}
+
+static bool consume(struct cq *cq, struct cq_entry *entry, struct ibv_wc *wc)
+{
+	struct qp *qp = qp_of(cq, entry);
+
+	count_consumed(cq);
+	if (unlikely(!qp)) {
+		if (entry->srq)
+			srq_release_orphan(cq->nic, entry->srq, entry->index);
+		return false;
+	}
+	*wc = (struct ibv_wc){
+		.status = entry->status,
+		.opcode = entry->opcode,
+		.byte_len = entry->byte_len,
+		.qp_num = entry->qpn,
+		.wc_flags = entry->flags & (ENTRY_GRH | ENTRY_IMMEDIATE),
+	};
+	if (entry->kind == ENTRY_RECEIVE)
+		complete_receive(cq, qp, entry, wc);
+	else
+		wc->wr_id = sq_retire(&qp->sq, entry->index);
+	return true;
+}
+
+int cq_poll(struct cq *cq, int max, struct ibv_wc *wc, uint64_t *last_ns)
+{
+	struct cq_entry *entry;
+	struct lane *lane;
+	int count = 0;
+
+	spin_lock(&cq->lock);
+	while (count < max && (entry = find_oldest(cq, &lane))) {
+		count += consume(cq, entry, &wc[count]);
+		*last_ns = cq->shared->has_timestamps ? entry->timestamp_ns : 0;
+		advance_head(lane);
+	}
+	spin_unlock(&cq->lock);
+	return count;
+}
+
+/* Through the kernel: a program that never polls an entry may well have unmapped its buffer. */
+static void place_unpolled(struct cq *cq, struct cq_entry *entry, segment_ref block)
+{
+	struct peer *self = cq->nic->self;
+	struct qp *qp = qp_of(cq, entry);
+	struct iovec pieces[MAX_SGE];
+
+	if (entry->kind != ENTRY_RECEIVE || !qp || !take_ride(cq, entry))
+		return;
+
+	int count =
+		rq_resolve(self, NULL, qp->receives->shared, entry->index, entry->byte_len, pieces);
+	uint64_t offset = entry_payload(entry) - (uint8_t *)peer_at(self, block);
+
+	if (count > 0)
+		fd_read_at(self->segment.fd, pieces, count, segment_offset(block) + offset);
+	entry->ride = count < 0 ? RIDE_WAITING : RIDE_NONE;
+}
+
+void cq_place_payloads(struct cq *cq)
+{
+	struct peer *self = cq->nic->self;
+
+	spin_lock(&cq->lock);
+	segment_for_each(struct lane, lane, &self->segment, cq->shared->lanes) {
+		struct lane_cursor cursor = lane->head;
+
+		lane_for_each(entry, self, &cursor)
+			place_unpolled(cq, entry, cursor.block);
+	}
+	spin_unlock(&cq->lock);
+}
+
+void cq_clean(struct cq *cq, struct qp *qp)
+{
+	struct peer *self = cq->nic->self;
+
+	spin_lock(&cq->lock);
+	segment_for_each(struct lane, lane, &self->segment, cq->shared->lanes) {
+		struct lane_cursor cursor = lane->head;
+
+		lane_for_each(entry, self, &cursor) {
+			if (entry->kind == ENTRY_CLEANED || qp_of(cq, entry) != qp)
+				continue;
+			place_unpolled(cq, entry, cursor.block);
+			count_consumed(cq);
+			if (entry->kind == ENTRY_RECEIVE)
+				rq_release(qp->receives, entry->index);
+			entry->kind = ENTRY_CLEANED;
+		}
+		head_entry(self, lane);
+	}
+	spin_unlock(&cq->lock);
+}
+
+void cq_await_poller(struct cq *cq)
+{
+	spin_lock(&cq->lock);
+	spin_unlock(&cq->lock);
+}

@@ -1,0 +1,25 @@
+/* Asynchronous events: a queue for each context, and one count in its eventfd for each event. */
+#pragma once
+
+#include "device/nic.h"
+
+/* An object's events that the program has been given, and has acknowledged. */
+struct event_count {
+	uint32_t delivered;
+	uint32_t acknowledged;
+};
+
+/* @count belongs to the object that the event names. It is NULL for the port and the device. */
+void event_raise(struct context *context, const struct ibv_async_event *event,
+		 struct event_count *count);
+
+/* Blocks if the descriptor does. Returns 0 or a negative errno. */
+int event_get(struct context *context, struct ibv_async_event *event);
+
+void event_acknowledge(struct context *context, struct event_count *count, unsigned int events);
+
+/* Drops the undelivered events of one object, or with NULL all of them. */
+void event_discard(struct context *context, const struct event_count *count);
+
+/* Waits until all that was delivered is acknowledged. The caller holds no lock. */
+void event_await_acknowledgements(struct context *context, const struct event_count *count);

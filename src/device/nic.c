@@ -1,0 +1,194 @@
+#include "device/nic.h"
+
+#include <sys/eventfd.h>
+
+#include "base/fd.h"
+#include "base/mappings.h"
+#include "device/cq.h"
+#include "device/event.h"
+#include "device/notice.h"
+#include "device/qp.h"
+#include "device/visit.h"
+
+static const uint32_t object_limits[OBJECT_KINDS] = {
+	[OBJECT_QP] = MAX_QP, [OBJECT_SRQ] = MAX_SRQ,	     [OBJECT_AH] = MAX_AH,
+	[OBJECT_MR] = MAX_MR, [OBJECT_CHANNEL] = UINT32_MAX, [OBJECT_CQ] = MAX_CQ,
+	[OBJECT_PD] = MAX_PD,
+};
+
+static void reclaim_deferred(struct timer *timer)
+{
+	visit_reclaim(container_of(timer, struct nic, deferred_timer));
+}
+
+int nic_init(struct nic *nic, const struct nic_ops *ops, struct peer *self)
+{
+	nic->ops = ops;
+	nic->self = self;
+	nic->deferred_timer.expire = reclaim_deferred;
+	pthread_mutex_init(&nic->lock, NULL);
+	list_init(&nic->deferred);
+	list_init(&nic->contexts);
+	list_init(&nic->stalled);
+	table_supply(&nic->srqs, 0, MAX_SRQ);
+	table_supply(&nic->keys, 1, KEY_PAGES * KEY_PAGE_RECORDS - 1);
+
+	nic->mappings_fd = mappings_open();
+	if (nic->mappings_fd < 0)
+		return nic->mappings_fd;
+
+	int error = timers_init(&nic->timers);
+
+	if (error)
+		goto close_mappings;
+	error = segment_create(&self->segment, sizeof(struct peer_root));
+	if (error)
+		goto destroy_timers;
+	self->root = segment_root(&self->segment);
+	self->root->epoch = 1;
+	return 0;
+
+destroy_timers:
+	timers_destroy(&nic->timers);
+close_mappings:
+	fd_close(nic->mappings_fd);
+	return error;
+}
+
+void nic_destroy(struct nic *nic)
+{
+	visit_abandon_deferred(nic);
+	table_destroy(&nic->qps);
+	table_destroy(&nic->srqs);
+	table_destroy(&nic->keys);
+	segment_close(&nic->self->segment);
+	timers_destroy(&nic->timers);
+	fd_close(nic->mappings_fd);
+	pthread_mutex_destroy(&nic->lock);
+}
+
+void nic_lock(struct nic *nic)
+{
+	pthread_mutex_lock(&nic->lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &nic->cancel_state);
+}
+
+void nic_unlock(struct nic *nic)
+{
+	int cancel_state = nic->cancel_state;
+
+	pthread_mutex_unlock(&nic->lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+int nic_enter(struct nic *nic)
+{
+	if (nic->inherited)
+		return -EIO;
+	nic_lock(nic);
+	return 0;
+}
+
+uint32_t nic_next_serial(struct nic *nic)
+{
+	if (!++nic->last_serial)
+		nic->last_serial = 1;
+	return nic->last_serial;
+}
+
+void nic_announce(struct nic *nic, enum ibv_event_type type)
+{
+	struct ibv_async_event event = { .element.port_num = PORT_NUMBER, .event_type = type };
+
+	list_for_each(struct context, context, &nic->contexts, node)
+		event_raise(context, &event, NULL);
+}
+
+void nic_fail(struct nic *nic)
+{
+	nic->failed = true;
+	nic_announce(nic, IBV_EVENT_DEVICE_FATAL);
+	nic_for_each(struct qp, qp, nic, OBJECT_QP)
+		qp_fail(qp);
+}
+
+static void forget_process(struct nic *nic, uint32_t process)
+{
+	/* Its visitors go last: until then they keep alive whatever it was working on. */
+	nic_for_each(struct cq, cq, nic, OBJECT_CQ)
+		cq_forget_producer(cq, process);
+	segment_for_each(struct visitor, visitor, &nic->self->segment, nic->self->root->visitors) {
+		if (visitor->process != process)
+			continue;
+
+		struct rq_shared *rq = visitor->epoch ? peer_at(nic->self, visitor->rq) : NULL;
+
+		if (rq)
+			rq_return_claims(rq, process);
+		visitor_vacate(visitor);
+	}
+}
+
+void nic_forget_dead(struct nic *nic, bool (*is_dead)(struct nic *nic, uint32_t process))
+{
+	bool any = false;
+
+	segment_for_each(struct visitor, visitor, &nic->self->segment, nic->self->root->visitors) {
+		uint32_t process = visitor->process;
+
+		if (process && is_dead(nic, process)) {
+			forget_process(nic, process);
+			any = true;
+		}
+	}
+	if (any)
+		notice_recover(nic);
+}
+
+int context_init(struct context *context, struct nic *nic)
+{
+	if (nic->failed)
+		return -EIO;
+
+	int fd = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
+
+	if (fd < 0)
+		return fd;
+	context->verbs.context.async_fd = fd;
+	context->nic = nic;
+	pthread_mutex_init(&context->event_lock, NULL);
+	pthread_cond_init(&context->event_acknowledged, NULL);
+	list_init(&context->events);
+	for (int kind = 0; kind < OBJECT_KINDS; kind++)
+		list_init(&context->objects[kind]);
+	list_append(&nic->contexts, &context->node);
+	return 0;
+}
+
+void context_destroy(struct context *context)
+{
+	list_remove(&context->node);
+	event_discard(context, NULL);
+	fd_close(context->verbs.context.async_fd);
+	pthread_cond_destroy(&context->event_acknowledged);
+	pthread_mutex_destroy(&context->event_lock);
+}
+
+int object_add(struct ibv_context *context, enum object_kind kind, struct list *node)
+{
+	struct nic *nic = nic_of(context);
+
+	if (nic->failed)
+		return -EIO;
+	if (nic->counts[kind] == object_limits[kind])
+		return -ENOMEM;
+	nic->counts[kind]++;
+	list_append(&to_context(context)->objects[kind], node);
+	return 0;
+}
+
+void object_remove(struct ibv_context *context, enum object_kind kind, struct list *node)
+{
+	nic_of(context)->counts[kind]--;
+	list_remove(node);
+}

@@ -1,0 +1,141 @@
+/*
+ * One process's share of one device, and the contexts that it has open on it.
+ *
+ * Locks, outermost first: nic->lock, a QP's posting lock, a QP's lock, a CQ's lock, a receive
+ * queue's lock, a lane's lock. All others are leaves. None is ever taken by another process.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <pthread.h>
+
+#include "base/gid_table.h"
+#include "base/list.h"
+#include "base/settings.h"
+#include "base/table.h"
+#include "base/timer.h"
+#include "device/peer.h"
+
+struct nic;
+struct qp;
+struct attempt;
+
+/* What the device needs from the layer that carries its messages. */
+struct nic_ops {
+	/* Tries the oldest requests of @qp that have not run. See requester.h. */
+	void (*transmit)(struct qp *qp, struct attempt *attempt);
+	/* Returns the index of a block of QP numbers, or a negative errno. */
+	int (*lease_qpn_block)(struct nic *nic);
+	/* Whether the process is known to be in no system call that copies: stopped or dead. */
+	bool (*is_halted)(struct nic *nic, uint32_t process);
+	/* Makes the process try its stalled QPs again. */
+	void (*wake)(struct nic *nic, uint32_t process);
+	/* Brings nic->gids up to date. Needs nic->lock. */
+	void (*refresh_gids)(struct nic *nic);
+};
+
+/* In the order in which closing a context destroys them. */
+enum object_kind {
+	OBJECT_QP,
+	OBJECT_SRQ,
+	OBJECT_AH,
+	OBJECT_MR,
+	OBJECT_CQ,
+	OBJECT_CHANNEL,
+	OBJECT_PD,
+	OBJECT_KINDS,
+};
+
+struct nic {
+	const struct nic_ops *ops;
+	struct peer *self;
+	bool inherited; /* This is a forked child's copy, with no segment or descriptors. */
+	struct settings settings;
+	int mappings_fd;
+	struct timers timers; /* They expire in the engine, under @lock. */
+
+	struct spinlock deferred_lock;
+	struct list deferred; /* What is to be freed once older visits have ended. */
+	struct timer deferred_timer;
+
+	struct spinlock stalled_lock;
+	_Atomic uint32_t stalled_count;
+	struct list stalled; /* The QPs whose oldest request is waiting to be tried again. */
+
+	/* Keeps an SRQ alive for a poller that meets a completion of a QP that is gone. */
+	struct spinlock srqs_lock;
+
+	/* Guards what follows, and the making, changing and destroying of every object. */
+	pthread_mutex_t lock;
+	int cancel_state;
+	bool failed;
+	uint32_t last_serial;
+	uint32_t counts[OBJECT_KINDS];
+	struct list contexts;
+	struct gid_table gids;
+	struct table qps;
+	struct table srqs;
+	struct table keys;
+};
+
+struct context {
+	struct verbs_context verbs;
+	struct nic *nic;
+	struct list node;
+	struct list objects[OBJECT_KINDS];
+
+	/* Guards the asynchronous events, the channels' lists and all counts of events. */
+	pthread_mutex_t event_lock;
+	pthread_cond_t event_acknowledged;
+	struct list events;
+};
+
+static inline struct context *to_context(struct ibv_context *context)
+{
+	return container_of(context, struct context, verbs.context);
+}
+
+static inline struct nic *nic_of(struct ibv_context *context)
+{
+	return to_context(context)->nic;
+}
+
+/* Makes the segment in @self. The carrier has set @nic to zero, and fills in the rest of @self. */
+int nic_init(struct nic *nic, const struct nic_ops *ops, struct peer *self);
+void nic_destroy(struct nic *nic);
+
+/* The thread cannot be cancelled while it holds the lock. */
+void nic_lock(struct nic *nic);
+void nic_unlock(struct nic *nic);
+
+/* Takes the lock for a verb. Fails with -EIO, and no lock, on a handle inherited through fork. */
+int nic_enter(struct nic *nic);
+
+/* The following need the lock. */
+
+/* A number that this process has not used lately. Never zero. */
+uint32_t nic_next_serial(struct nic *nic);
+
+/* Raises an event of the port or the device in every context. */
+void nic_announce(struct nic *nic, enum ibv_event_type type);
+
+/* The device is lost: every context is told, every QP flushes, and nothing more can be made. */
+void nic_fail(struct nic *nic);
+
+/* Frees what processes that have died held in this one's segment. */
+void nic_forget_dead(struct nic *nic, bool (*is_dead)(struct nic *nic, uint32_t process));
+
+/* Makes @context, which is all zero, one of @nic's. */
+int context_init(struct context *context, struct nic *nic);
+
+/* Its objects must be gone. */
+void context_destroy(struct context *context);
+
+/* Counts a new object against its limit: -ENOMEM beyond it, and -EIO if the device has failed. */
+int object_add(struct ibv_context *context, enum object_kind kind, struct list *node);
+void object_remove(struct ibv_context *context, enum object_kind kind, struct list *node);
+
+/* Declares @item, and walks the objects of one kind in all contexts. */
+#define nic_for_each(type, item, nic, kind)                                                        \
+	list_for_each(struct context, context_, &(nic)->contexts, node)                            \
+		list_for_each(type, item, &context_->objects[kind], node)

@@ -1,0 +1,28 @@
+/* What each kind of work request does. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#define ATOMIC_BYTES 8
+
+#define TRANSPORT_BIT(type) (1U << (type))
+
+struct opcode_info {
+	enum ibv_wr_opcode opcode;
+	enum ibv_wc_opcode completion;
+	uint32_t transports; /* TRANSPORT_BIT() of each QP type that has it. */
+	uint32_t send_op; /* Its bit in send_ops_flags. */
+	uint32_t remote_access; /* The right that it needs. Zero for a SEND, which names no memory.
+				 */
+	bool takes_receive;
+	bool has_immediate;
+	bool fetches; /* Its SGEs are written, not read. */
+	bool is_atomic;
+};
+
+/* NULL if QPs of @type have no such request. */
+const struct opcode_info *opcode_find(enum ibv_wr_opcode opcode, enum ibv_qp_type type);
+
+/* The send_ops_flags that QPs of @type offer. */
+uint64_t opcode_send_ops(enum ibv_qp_type type);

@@ -1,0 +1,323 @@
+#include "device/requester.h"
+
+#include "device/cq.h"
+#include "device/qp.h"
+
+#define RNR_RETRY_FOR_EVER 7
+#define ACK_TIMEOUT_UNIT_NS UINT64_C(4096)
+
+/* Between retries the engine waits as long as the request has waited so far, within these. */
+#define RETRY_MIN_NS NS_PER_MS
+#define RETRY_MAX_NS (64 * NS_PER_MS)
+
+/* A Q_Key with this bit stands for the QP's own. */
+#define QKEY_USE_OWN (UINT32_C(1) << 31)
+
+/* 10 us, then 20, 30, 40, 60, 80 and so on; code 0 comes after code 31. */
+static uint64_t rnr_delay_ns(uint8_t code)
+{
+	unsigned int step = code ? code : 32;
+
+	return step == 1 ? 10 * NS_PER_US : (step % 2 ? 15 : 10) * NS_PER_US << (step / 2);
+}
+
+static void complete(struct qp *qp, enum ibv_wc_status status)
+{
+	uint32_t position = qp->sq.next++;
+	const struct wqe *wqe = sq_wqe(&qp->sq, position);
+
+	if (!status && !qp->signals_all && !(wqe->flags & IBV_SEND_SIGNALED))
+		return;
+
+	struct feed feed = { .entry = {
+				     .kind = ENTRY_SEND,
+				     .qpn = qp->ibv.qp_num,
+				     .incarnation = qp->shared->incarnation,
+				     .index = position,
+				     .status = status,
+				     .opcode = wqe->op->completion,
+				     .byte_len = wqe->length,
+				     .flags = wqe->op->has_immediate ? ENTRY_IMMEDIATE : 0,
+			     } };
+
+	lane_feed(qp->nic->self, to_cq(qp->ibv.send_cq)->shared, &feed);
+}
+
+/* The timer stays set: a stream that stalls often would pay a system call each time. */
+static void end_stall(struct qp *qp)
+{
+	struct nic *nic = qp->nic;
+
+	if (likely(!qp->stall.obstacle))
+		return;
+	qp->stall.obstacle = OBSTACLE_NONE;
+	spin_lock(&nic->stalled_lock);
+	list_remove(&qp->stall.node);
+	nic->stalled_count--;
+	spin_unlock(&nic->stalled_lock);
+}
+
+/* As long as the retries would take on a wire. */
+static uint64_t patience_ns(const struct qp *qp, const struct attempt *attempt)
+{
+	const struct ibv_qp_attr *attr = &qp->attr;
+
+	switch (attempt->obstacle) {
+	case OBSTACLE_SILENCE:
+		if (attr->timeout)
+			return (attr->retry_cnt + 1) * ACK_TIMEOUT_UNIT_NS << attr->timeout;
+		break;
+	case OBSTACLE_NO_RECEIVE:
+		if (attr->rnr_retry != RNR_RETRY_FOR_EVER)
+			return attr->rnr_retry * rnr_delay_ns(attempt->rnr_timer);
+		break;
+	case OBSTACLE_BUSY:
+	case OBSTACLE_NONE:
+		break;
+	}
+	return NEVER_NS;
+}
+
+/* Returns the request's status if its retries have run out. */
+static enum ibv_wc_status stall(struct qp *qp, const struct attempt *attempt)
+{
+	struct nic *nic = qp->nic;
+	uint64_t now_ns = clock_now_ns();
+
+	if (!qp->stall.obstacle) {
+		spin_lock(&nic->stalled_lock);
+		list_append(&nic->stalled, &qp->stall.node);
+		nic->stalled_count++;
+		spin_unlock(&nic->stalled_lock);
+	}
+	if (qp->stall.obstacle != attempt->obstacle) {
+		qp->stall.obstacle = attempt->obstacle;
+		qp->stall.since_ns = now_ns;
+	}
+
+	uint64_t waited_ns = now_ns - qp->stall.since_ns;
+	uint64_t allowed_ns = patience_ns(qp, attempt);
+	uint64_t pause_ns = min_u64(max_u64(waited_ns, RETRY_MIN_NS), RETRY_MAX_NS);
+
+	if (waited_ns >= allowed_ns)
+		return attempt->obstacle == OBSTACLE_SILENCE ? IBV_WC_RETRY_EXC_ERR
+							     : IBV_WC_RNR_RETRY_EXC_ERR;
+	timer_expire_by(&nic->timers, &qp->stall.timer,
+			now_ns + min_u64(pause_ns, allowed_ns - waited_ns));
+	return IBV_WC_SUCCESS;
+}
+
+static void end_drain(struct qp *qp)
+{
+	qp->attr.sq_draining = false;
+	if (qp->attr.en_sqd_async_notify)
+		qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+void requester_drain(struct qp *qp, bool announce)
+{
+	qp->attr.en_sqd_async_notify = announce;
+	qp->attr.sq_draining = true;
+	if (!qp->stall.obstacle)
+		end_drain(qp);
+}
+
+void requester_flush(struct qp *qp)
+{
+	end_stall(qp);
+	qp->attr.sq_draining = false;
+	while (qp->sq.next != qp->sq.posted)
+		complete(qp, IBV_WC_WR_FLUSH_ERR);
+}
+
+void requester_discard(struct qp *qp)
+{
+	end_stall(qp);
+	timer_cancel(&qp->nic->timers, &qp->stall.timer);
+	qp->sq.next = qp->sq.posted;
+	qp->sq.retired = qp->sq.posted;
+}
+
+static void fail(struct qp *qp, enum ibv_wc_status status)
+{
+	complete(qp, status);
+	if (qp->ibv.qp_type == IBV_QPT_RC) {
+		qp_enter_error(qp);
+	} else {
+		qp->attr.qp_state = IBV_QPS_SQE;
+		requester_flush(qp);
+	}
+}
+
+/* How many requests the QP's state lets run now. */
+static uint32_t runnable(struct qp *qp)
+{
+	if (unlikely(qp->shared && load_relaxed(&qp->shared->notices)))
+		qp_attend(qp);
+	if (likely(qp->attr.qp_state == IBV_QPS_RTS))
+		return qp->sq.posted - qp->sq.next;
+	if (qp->attr.qp_state == IBV_QPS_ERR || qp->attr.qp_state == IBV_QPS_SQE)
+		requester_flush(qp);
+	return qp->attr.sq_draining;
+}
+
+static void run(struct qp *qp, bool wants_waking)
+{
+	uint32_t limit;
+
+	while ((limit = runnable(qp))) {
+		struct attempt attempt = { .limit = limit, .wants_waking = wants_waking };
+
+		qp->nic->ops->transmit(qp, &attempt);
+		if (attempt.done) {
+			end_stall(qp);
+			for (uint32_t i = 0; i < attempt.done; i++)
+				complete(qp, IBV_WC_SUCCESS);
+			if (unlikely(qp->attr.sq_draining))
+				end_drain(qp);
+		}
+		if (unlikely(attempt.obstacle)) {
+			attempt.failure = stall(qp, &attempt);
+			if (!attempt.failure)
+				return;
+		}
+		if (unlikely(attempt.failure))
+			fail(qp, attempt.failure);
+	}
+}
+
+void requester_run(struct qp *qp)
+{
+	run(qp, false);
+}
+
+int requester_post(struct qp *qp)
+{
+	spin_lock(&qp->lock);
+
+	bool may_send = qp->attr.qp_state >= IBV_QPS_RTS;
+
+	if (likely(may_send)) {
+		qp->sq.posted += qp->sq.staged;
+		run(qp, false);
+	}
+	spin_unlock(&qp->lock);
+	qp->sq.staged = 0;
+	return may_send ? 0 : -EINVAL;
+}
+
+static void retry_on_timer(struct timer *timer)
+{
+	struct qp *qp = container_of(timer, struct qp, stall.timer);
+
+	spin_lock(&qp->lock);
+	run(qp, true);
+	spin_unlock(&qp->lock);
+}
+
+void requester_init(struct qp *qp)
+{
+	qp->stall.timer.expire = retry_on_timer;
+}
+
+/* Needs nic->stalled_lock. Takes the stalled QPs in turn. */
+static struct qp *next_stalled(struct nic *nic)
+{
+	struct list *first = nic->stalled.next;
+
+	if (list_is_empty(&nic->stalled))
+		return NULL;
+	list_remove(first);
+	list_append(&nic->stalled, first);
+	return container_of(first, struct qp, stall.node);
+}
+
+void requester_help(struct nic *nic)
+{
+	if (likely(!load_relaxed(&nic->stalled_count)) || !spin_trylock(&nic->stalled_lock))
+		return;
+
+	/* A QP leaves the list under its own lock, so that lock keeps it from being destroyed. */
+	struct qp *qp = next_stalled(nic);
+	bool locked = qp && spin_trylock(&qp->lock);
+
+	spin_unlock(&nic->stalled_lock);
+	if (locked) {
+		run(qp, false);
+		spin_unlock(&qp->lock);
+	}
+}
+
+void requester_wake(struct nic *nic)
+{
+	for (uint32_t left = nic->stalled_count; left; left--) {
+		spin_lock(&nic->stalled_lock);
+
+		struct qp *qp = next_stalled(nic);
+
+		spin_unlock(&nic->stalled_lock);
+		if (!qp)
+			return;
+		spin_lock(&qp->lock);
+		if (qp->stall.obstacle == OBSTACLE_NO_RECEIVE)
+			run(qp, true);
+		spin_unlock(&qp->lock);
+	}
+}
+
+enum ibv_wc_status requester_resolve(struct visit *visit, const struct qp *qp, struct wqe *wqe,
+				     struct iovec *pieces, unsigned int *count)
+{
+	unsigned int found = 0;
+
+	if (wqe->length > (qp->ibv.qp_type == IBV_QPT_UD ? MAX_MTU_BYTES : MAX_MESSAGE_BYTES))
+		return IBV_WC_LOC_LEN_ERR;
+	if (wqe->flags & IBV_SEND_INLINE) {
+		pieces[0] = (struct iovec){ wqe->sges, wqe->length };
+		*count = !!wqe->length;
+		return IBV_WC_SUCCESS;
+	}
+	for (unsigned int i = 0; i < wqe->sge_count; i++) {
+		struct key_use use = {
+			.key = wqe->sges[i].lkey,
+			.pd = qp->ibv.pd->handle,
+			.access = wqe->op->fetches ? IBV_ACCESS_LOCAL_WRITE : 0,
+			.length = wqe->sges[i].length,
+			.iova = wqe->sges[i].addr,
+		};
+
+		if (use.length && !key_resolve(visit->peer, visit, &use, &pieces[found++]))
+			return IBV_WC_LOC_PROT_ERR;
+	}
+	*count = found;
+	return IBV_WC_SUCCESS;
+}
+
+void requester_describe(const struct qp *qp, const struct wqe *wqe, uint32_t psn,
+			struct request *request)
+{
+	*request = (struct request){
+		.op = wqe->op,
+		.type = qp->ibv.qp_type,
+		.source_qpn = qp->ibv.qp_num,
+		.path_hash = qp->path_hash,
+		.mtu_bytes = qp_mtu_bytes(qp),
+		.psn = psn,
+		.length = wqe->length,
+		.entry_flags = wqe->flags & IBV_SEND_SOLICITED ? ENTRY_SOLICITED : 0,
+	};
+	if (wqe->op->has_immediate) {
+		request->immediate = wqe->immediate;
+		request->entry_flags |= ENTRY_IMMEDIATE;
+	}
+	if (wqe->op->remote_access) {
+		request->key = wqe->key;
+		request->address = wqe->address;
+	} else if (request->type == IBV_QPT_UD) {
+		request->key = wqe->key & QKEY_USE_OWN ? qp->attr.qkey : wqe->key;
+		request->length += GRH_BYTES;
+		request->entry_flags |= ENTRY_GRH;
+		if (IN6_IS_ADDR_V4MAPPED(&wqe->path.destination))
+			request->entry_flags |= ENTRY_IPV4;
+	}
+}

@@ -1,0 +1,68 @@
+/*
+ * The requester: runs a send queue in order, completes its requests, and decides how long one that
+ * cannot run may wait. The thread that posts does the work. What must wait is tried again by later
+ * posts and polls, by a timer, and when the responder says that it has posted a receive.
+ */
+#pragma once
+
+#include "device/responder.h"
+#include "device/sq.h"
+
+/* What keeps a request from running for now. */
+enum obstacle {
+	OBSTACLE_NONE,
+	OBSTACLE_SILENCE, /* Limited by the timeout and retry_cnt. */
+	OBSTACLE_NO_RECEIVE, /* Limited by the responder's RNR timer and rnr_retry. */
+	OBSTACLE_BUSY, /* Another process is in the middle of something. Not limited. */
+};
+
+/* One call of the carrier. If it reports nothing at all, it is called again. */
+struct attempt {
+	uint32_t limit; /* How many requests it may run, from sq.next on. */
+	bool wants_waking; /* No thread of the program is retrying. */
+
+	uint32_t done; /* The requests that succeeded. It has moved sq_psn past them. */
+	/* For the request after those, at most one of: */
+	enum ibv_wc_status failure;
+	enum obstacle obstacle;
+	uint8_t rnr_timer;
+};
+
+/* The wait of a QP's oldest request. */
+struct stall {
+	enum obstacle obstacle;
+	uint64_t since_ns;
+	struct list node;
+	struct timer timer;
+};
+
+void requester_init(struct qp *qp);
+
+/* Posts what is staged, and runs it. Needs the posting lock. -EINVAL if the QP may not send. */
+int requester_post(struct qp *qp);
+
+/* These need qp->lock. */
+void requester_run(struct qp *qp);
+void requester_flush(struct qp *qp);
+void requester_discard(struct qp *qp);
+
+/* Stops at the end of the request that has begun, if there is one. */
+void requester_drain(struct qp *qp, bool announce);
+
+/* For a poll that found nothing: retries one stalled QP, unless another thread is at it. */
+void requester_help(struct nic *nic);
+
+/* For the engine, under nic->lock: retries each QP that waits for a receive. */
+void requester_wake(struct nic *nic);
+
+/* For carriers. */
+
+/*
+ * Checks the request's length and keys, on which @visit comes to rely. On success @pieces gets its
+ * memory, in up to MAX_SGE pieces none of which is empty, and *@count their number.
+ */
+enum ibv_wc_status requester_resolve(struct visit *visit, const struct qp *qp, struct wqe *wqe,
+				     struct iovec *pieces, unsigned int *count);
+
+void requester_describe(const struct qp *qp, const struct wqe *wqe, uint32_t psn,
+			struct request *request);

@@ -1,0 +1,251 @@
+#include "device/responder.h"
+
+#include "device/notice.h"
+
+/* The responder reports through the receive that is in use, or by an event if there is none. */
+static const struct consequence {
+	enum ibv_wc_status requester;
+	enum ibv_wc_status receive;
+	enum notice event;
+	bool harms_reliable;
+	bool harms_unreliable; /* Otherwise UC and UD drop the message and keep the receive. */
+} consequences[] = {
+	[VERDICT_BAD_RESPONSE] = { .requester = IBV_WC_LOC_LEN_ERR },
+	[VERDICT_NOT_PERMITTED] = { .requester = IBV_WC_REM_INV_REQ_ERR,
+				    .event = NOTICE_INVALID_REQUEST,
+				    .harms_reliable = true },
+	[VERDICT_BAD_FETCH] = { .requester = IBV_WC_REM_INV_REQ_ERR,
+				.event = NOTICE_ACCESS_VIOLATION,
+				.harms_reliable = true },
+	[VERDICT_BAD_LENGTH] = { .requester = IBV_WC_REM_INV_REQ_ERR,
+				 .receive = IBV_WC_REM_INV_REQ_ERR,
+				 .event = NOTICE_ACCESS_VIOLATION,
+				 .harms_reliable = true },
+	[VERDICT_BAD_KEY] = { .requester = IBV_WC_REM_ACCESS_ERR,
+			      .receive = IBV_WC_LOC_ACCESS_ERR,
+			      .event = NOTICE_ACCESS_VIOLATION,
+			      .harms_reliable = true },
+	[VERDICT_RECEIVE_TOO_SMALL] = { .requester = IBV_WC_REM_INV_REQ_ERR,
+					.receive = IBV_WC_LOC_LEN_ERR,
+					.harms_reliable = true,
+					.harms_unreliable = true },
+	[VERDICT_BAD_RECEIVE] = { .requester = IBV_WC_REM_OP_ERR,
+				  .receive = IBV_WC_LOC_PROT_ERR,
+				  .harms_reliable = true,
+				  .harms_unreliable = true },
+};
+
+struct qp_shared *responder_find(struct visit *visit, uint32_t qpn)
+{
+	struct peer *peer = visit->peer;
+	struct qp_block *block = peer_at(peer, peer->root->qp_blocks[qpn / QPN_BLOCK_SIZE]);
+	struct qp_shared *qp = block ? peer_at(peer, block->qps[qpn % QPN_BLOCK_SIZE]) : NULL;
+
+	if (!qp || !qp->is_serving)
+		return NULL;
+	visit_rely(visit, &qp->is_serving, true, uses_qp(qpn));
+	return qp;
+}
+
+static bool is_addressed_to(const struct qp_shared *qp, const struct request *request)
+{
+	if (request->type != qp->type)
+		return false;
+	if (request->type == IBV_QPT_UD)
+		return request->key == qp->qkey;
+
+	uint32_t path_hash = qp->path_hash;
+
+	return request->source_qpn == qp->peer_qpn &&
+	       (request->path_hash == path_hash || !request->path_hash || !path_hash) &&
+	       (request->type == IBV_QPT_UC || request->psn == load_relaxed(&qp->expected_psn));
+}
+
+static enum verdict check_operation(const struct qp_shared *qp, const struct request *request)
+{
+	const struct opcode_info *op = request->op;
+
+	if (op->remote_access & ~qp->access)
+		return VERDICT_NOT_PERMITTED;
+	if ((op->fetches || op->is_atomic) && !qp->max_fetches)
+		return VERDICT_BAD_FETCH;
+	return op->is_atomic && request->address % ATOMIC_BYTES ? VERDICT_BAD_FETCH
+								: VERDICT_ADMITTED;
+}
+
+static bool take_receive(struct visit *visit, struct qp_shared *qp, struct claim *claim)
+{
+	struct rq_shared *rq = peer_at(visit->peer, qp->rq);
+
+	visit->visitor->rq = qp->rq;
+	return rq && rq_claim(rq, visit->peer->viewer, qp->type == IBV_QPT_UD && !rq->srq, claim);
+}
+
+/* Packets cut for one MTU have the wrong length for another, unless one packet holds it all. */
+static enum verdict check_packet_lengths(const struct qp_shared *qp, const struct request *request)
+{
+	uint32_t mtu_bytes = qp->mtu_bytes;
+
+	if (likely(mtu_bytes == request->mtu_bytes) ||
+	    request->length <= min_u64(mtu_bytes, request->mtu_bytes))
+		return VERDICT_ADMITTED;
+	return request->op->fetches ? VERDICT_BAD_RESPONSE : VERDICT_BAD_LENGTH;
+}
+
+static enum verdict find_memory(struct visit *visit, struct qp_shared *qp,
+				const struct admission *admission, struct iovec *pieces,
+				unsigned int *count)
+{
+	const struct request *request = &admission->request;
+
+	if (request->op->remote_access) {
+		struct key_use use = {
+			.key = request->key,
+			.pd = qp->pd,
+			.access = request->op->remote_access,
+			.length = request->length,
+			.iova = request->address,
+		};
+
+		*count = !!request->length;
+		return !request->length || key_resolve(visit->peer, visit, &use, pieces)
+			       ? VERDICT_ADMITTED
+			       : VERDICT_BAD_KEY;
+	}
+
+	int found = rq_resolve(visit->peer, visit, admission->claim.rq, admission->claim.slot,
+			       request->length, pieces);
+
+	if (unlikely(found < 0))
+		return found == -EMSGSIZE ? VERDICT_RECEIVE_TOO_SMALL : VERDICT_BAD_RECEIVE;
+	*count = found;
+	return VERDICT_ADMITTED;
+}
+
+enum verdict responder_admit(struct visit *visit, struct qp_shared *qp, struct admission *admission,
+			     struct iovec *pieces, unsigned int *count)
+{
+	const struct request *request = &admission->request;
+
+	admission->claim.rq = NULL;
+	admission->took_psns = false;
+	if (unlikely(!is_addressed_to(qp, request)))
+		return VERDICT_SILENCE;
+	if (unlikely(!qp->is_established) && !atomic_exchange(&qp->is_established, true))
+		notice_qp(visit->peer, qp, NOTICE_ESTABLISHED);
+
+	enum verdict verdict = check_operation(qp, request);
+
+	if (!verdict && request->op->takes_receive && !take_receive(visit, qp, &admission->claim))
+		verdict = VERDICT_NO_RECEIVE;
+	if (!verdict)
+		verdict = check_packet_lengths(qp, request);
+	if (!verdict)
+		verdict = find_memory(visit, qp, admission, pieces, count);
+	if (!verdict && qp->type != IBV_QPT_UD) {
+		store_relaxed(&qp->expected_psn, request_next_psn(request));
+		admission->took_psns = true;
+	}
+	return verdict;
+}
+
+void responder_withdraw(struct visit *visit, struct qp_shared *qp, struct admission *admission)
+{
+	if (admission->took_psns)
+		store_relaxed(&qp->expected_psn, admission->request.psn);
+	if (!admission->claim.rq)
+		return;
+	rq_return(&admission->claim);
+	rq_settle(&admission->claim);
+	/* The owner's flush may have passed this receive by. */
+	if (!qp->is_serving)
+		notice_qp(visit->peer, qp, NOTICE_FAILED);
+}
+
+static enum feed_result complete_receive(struct visit *visit, struct qp_shared *qp,
+					 struct admission *admission, enum ibv_wc_status status,
+					 const struct iovec *ride)
+{
+	const struct request *request = &admission->request;
+	struct claim *claim = &admission->claim;
+	struct feed feed = {
+		.entry = {
+			.kind = ENTRY_RECEIVE,
+			.qpn = qp->qpn,
+			.incarnation = qp->incarnation,
+			.index = claim->slot,
+			.srq = claim->rq->srq,
+			.status = status,
+			.opcode = request->op->remote_access ? IBV_WC_RECV_RDMA_WITH_IMM
+							     : IBV_WC_RECV,
+			.byte_len = status ? 0 : request->length,
+			.flags = status ? 0 : request->entry_flags,
+			.immediate = request->immediate,
+			.source_qpn = request->source_qpn,
+		},
+		.claim = claim,
+		.payload = ride,
+	};
+
+	if (rq_crossed_limit(claim))
+		notice_qp(visit->peer, qp, NOTICE_SRQ_LIMIT);
+
+	struct cq_shared *cq = peer_at(visit->peer, qp->cq);
+	enum feed_result result = FEED_CLAIM_LOST;
+
+	if (likely(cq))
+		result = lane_feed(visit->peer, cq, &feed);
+	else
+		responder_withdraw(visit, qp, admission);
+	rq_settle(claim);
+	admission->place = feed.place;
+	return result;
+}
+
+bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admission *admission,
+		       const struct iovec *ride)
+{
+	if (!admission->claim.rq)
+		return true;
+
+	enum feed_result result = complete_receive(visit, qp, admission, IBV_WC_SUCCESS, ride);
+
+	/* The owner fails all of the CQ's QPs. Until it does, this one must lose no more. */
+	if (unlikely(result == FEED_OVERFLOW))
+		qp->is_serving = false;
+	return result != FEED_CLAIM_LOST;
+}
+
+enum ibv_wc_status responder_refuse(struct visit *visit, struct qp_shared *qp,
+				    struct admission *admission, enum verdict verdict)
+{
+	const struct consequence *consequence = &consequences[verdict];
+
+	if (!(qp->type == IBV_QPT_RC ? consequence->harms_reliable
+				     : consequence->harms_unreliable)) {
+		responder_withdraw(visit, qp, admission);
+	} else if (admission->claim.rq) {
+		/* The QP fails first, so that a program that polls this entry finds it in ERR. */
+		notice_qp(visit->peer, qp, NOTICE_FAILED);
+		complete_receive(visit, qp, admission, consequence->receive, NULL);
+	} else {
+		notice_qp(visit->peer, qp, NOTICE_FAILED | consequence->event);
+	}
+	return consequence->requester;
+}
+
+enum verdict responder_fault(const struct request *request)
+{
+	return request->op->remote_access ? VERDICT_BAD_KEY : VERDICT_BAD_RECEIVE;
+}
+
+bool responder_await_receive(struct visit *visit, struct qp_shared *qp)
+{
+	struct rq_shared *rq = peer_at(visit->peer, qp->rq);
+
+	if (!rq || (visit->visitor->awaits_receive && rq->has_waiters))
+		return false;
+	visit->visitor->awaits_receive = true;
+	rq->has_waiters = true;
+	return true;
+}

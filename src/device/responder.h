@@ -1,0 +1,113 @@
+/*
+ * The responder: every check and effect at the target of a request, for any carrier.
+ *
+ * It runs in whichever process carries the request, during a visit to the QP's owner. The carrier
+ * has a request admitted, confirms the visit, moves the bytes, and has it delivered. Otherwise it
+ * withdraws or refuses it. Each admission ends in exactly one of those three ways.
+ */
+#pragma once
+
+#include "device/lane.h"
+#include "device/opcode.h"
+
+/* Shared. A QP has one from INIT until it is reset, and a new one each time. */
+struct qp_shared {
+	_Atomic uint32_t is_serving; /* From RTR until it fails or is reset; never again. */
+	_Atomic uint32_t notices;
+	_Atomic uint32_t is_established;
+	uint32_t qpn;
+	uint32_t incarnation;
+	uint32_t pd;
+	segment_ref rq;
+	segment_ref cq;
+	_Atomic uint32_t access;
+	_Atomic uint32_t qkey;
+	_Atomic uint32_t peer_qpn;
+	_Atomic uint32_t path_hash;
+	_Atomic uint32_t mtu_bytes;
+	_Atomic uint8_t rnr_timer;
+	_Atomic uint8_t max_fetches;
+	uint8_t type;
+	uint8_t takes_rides;
+
+	cache_aligned _Atomic uint32_t expected_psn;
+};
+
+/* Shared: the QPs of one leased block of numbers. */
+struct qp_block {
+	_Atomic uint64_t noticed[QPN_BLOCK_SIZE / 64];
+	_Atomic segment_ref qps[QPN_BLOCK_SIZE];
+};
+
+/* One whole message, as its headers describe it. */
+struct request {
+	const struct opcode_info *op;
+	enum ibv_qp_type type;
+	uint32_t source_qpn;
+	uint32_t path_hash;
+	uint32_t mtu_bytes;
+	uint32_t psn;
+	uint32_t length; /* For a datagram, with its GRH area. */
+	uint32_t immediate;
+	uint32_t key; /* The R_Key, or for a datagram the Q_Key. */
+	uint64_t address;
+	uint8_t entry_flags;
+};
+
+enum verdict {
+	VERDICT_ADMITTED,
+	VERDICT_SILENCE,
+	VERDICT_NO_RECEIVE,
+	VERDICT_BAD_RESPONSE, /* The requester would reject what the responder sent. */
+	VERDICT_NOT_PERMITTED,
+	VERDICT_BAD_FETCH, /* A misaligned atomic, or no room to remember a READ or atomic. */
+	VERDICT_BAD_LENGTH,
+	VERDICT_BAD_KEY,
+	VERDICT_RECEIVE_TOO_SMALL,
+	VERDICT_BAD_RECEIVE,
+};
+
+struct admission {
+	struct request request;
+	struct claim claim;
+	bool took_psns;
+	struct lane_cursor place; /* Of its completion, once delivered. */
+};
+
+/* The PSN that follows a request. */
+static inline uint32_t request_next_psn(const struct request *request)
+{
+	uint32_t more = request->length && request->type != IBV_QPT_UD ? request->length - 1 : 0;
+
+	return (request->psn + 1 + (more >> __builtin_ctz(request->mtu_bytes))) & PSN_MASK;
+}
+
+/* The QP, on which @visit comes to rely, or NULL if none of that number is serving. */
+struct qp_shared *responder_find(struct visit *visit, uint32_t qpn);
+
+/*
+ * Checks admission->request, and takes its receive and PSNs. If it is admitted, @pieces gets the
+ * memory that it reaches, in up to MAX_SGE pieces, and *@count their number.
+ */
+enum verdict responder_admit(struct visit *visit, struct qp_shared *qp, struct admission *admission,
+			     struct iovec *pieces, unsigned int *count);
+
+/* Undoes an admission, whatever its verdict. Several are withdrawn newest first. */
+void responder_withdraw(struct visit *visit, struct qp_shared *qp, struct admission *admission);
+
+/*
+ * Completes the receive, if the request took one. @ride is the message if it has not been placed.
+ * False if the QP has been flushed meanwhile, so that the request goes unanswered.
+ */
+bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admission *admission,
+		       const struct iovec *ride);
+
+/* Does to the QP what @verdict calls for. Returns the status of a reliable requester, if any. */
+enum ibv_wc_status responder_refuse(struct visit *visit, struct qp_shared *qp,
+				    struct admission *admission, enum verdict verdict);
+
+/* The verdict for an admitted request whose memory turned out not to be mapped. */
+enum verdict responder_fault(const struct request *request);
+
+/* Asks the owner to wake this process when it posts a receive. False if that was already asked. */
+bool responder_await_receive(struct visit *visit, struct qp_shared *qp);

@@ -1,0 +1,135 @@
+#include "device/rq.h"
+
+#include <stdlib.h>
+
+int rq_init(struct rq *rq, uint32_t max_wr, uint32_t max_sge)
+{
+	if (max_wr > MAX_WR || max_sge > MAX_SGE)
+		return -EINVAL;
+	rq->max_wr = max_wr ? pow2_ceil(max_wr) : 0;
+	rq->max_sge = max_u64(max_sge, 1);
+	return 0;
+}
+
+static size_t shared_bytes(const struct rq_shared *shared)
+{
+	return shared->entries_offset + (size_t)shared->slot_count * shared->entry_bytes;
+}
+
+int rq_open(struct rq *rq, struct nic *nic, uint32_t pd, uint32_t srq)
+{
+	uint32_t count = max_u64(rq->max_wr, 1);
+	struct rq_shared layout = {
+		.slot_count = count,
+		.entry_bytes = sizeof(struct rq_entry) + rq->max_sge * sizeof(struct ibv_sge),
+		.entries_offset =
+			sizeof(layout) + align_up(count * sizeof(uint64_t), CACHE_LINE_BYTES),
+		.pd = pd,
+		.srq = srq,
+		/* Positions start a lap on, so that a cell of zeroes is one that is out of date. */
+		.head = count,
+		.settled = count,
+	};
+	struct rq_slot *slots = malloc(count * sizeof(*slots));
+	struct rq_shared *shared =
+		slots ? segment_alloc(&nic->self->segment, shared_bytes(&layout), &rq->ref) : NULL;
+
+	if (!shared) {
+		free(slots);
+		return -ENOMEM;
+	}
+	memcpy(shared, &layout, sizeof(layout));
+	shared->self = rq->ref;
+	for (uint32_t slot = 0; slot < count; slot++)
+		slots[slot].next_free = slot + 1;
+
+	spin_lock(&rq->lock);
+	rq->outstanding = 0;
+	rq->tail = count;
+	rq->free_first = 0;
+	rq->free_last = count - 1;
+	rq->slots = slots;
+	rq->shared = shared;
+	spin_unlock(&rq->lock);
+	return 0;
+}
+
+static void release_shared(struct nic *nic, uint64_t ref)
+{
+	segment_free(&nic->self->segment, ref, shared_bytes(peer_at(nic->self, ref)));
+}
+
+void rq_close(struct rq *rq, struct nic *nic)
+{
+	if (!rq->shared)
+		return;
+	spin_lock(&rq->lock);
+	rq->shared = NULL;
+	spin_unlock(&rq->lock);
+	free(rq->slots);
+	visit_defer(nic, release_shared, rq->ref);
+}
+
+static void post_one(struct rq *rq, const struct ibv_recv_wr *wr)
+{
+	struct rq_shared *shared = rq->shared;
+	uint32_t slot = rq->free_first;
+	uint32_t position = rq->tail++;
+	struct rq_entry *entry = rq_entry(shared, slot);
+
+	rq->free_first = rq->slots[slot].next_free;
+	rq->slots[slot].wr_id = wr->wr_id;
+	rq->outstanding++;
+
+	store_relaxed(&entry->position, position);
+	entry->sge_count = wr->num_sge;
+	for (int i = 0; i < wr->num_sge; i++)
+		entry->sges[i] = wr->sg_list[i];
+	store_release(&rq_entry(shared, position & (shared->slot_count - 1))->cell,
+		      (uint64_t)position << 32 | slot);
+}
+
+int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	for (; wr; wr = wr->next) {
+		bool malformed = !rq->shared || (uint32_t)wr->num_sge > rq->max_sge;
+
+		if (unlikely(malformed || rq->outstanding == rq->max_wr)) {
+			*bad = wr;
+			return malformed ? -EINVAL : -ENOMEM;
+		}
+		post_one(rq, wr);
+	}
+	return 0;
+}
+
+/* With no fence, a sender that asks at this very moment is missed. Its timer covers that. */
+bool rq_take_waiters(struct rq *rq)
+{
+	return rq->shared && unlikely(load_relaxed(&rq->shared->has_waiters)) &&
+	       atomic_exchange(&rq->shared->has_waiters, false);
+}
+
+void rq_wake_waiters(struct nic *nic)
+{
+	segment_for_each(struct visitor, visitor, &nic->self->segment, nic->self->root->visitors) {
+		if (visitor->awaits_receive && atomic_exchange(&visitor->awaits_receive, false))
+			nic->ops->wake(nic, visitor->process);
+	}
+}
+
+/* Slots are reused oldest first, which keeps each in the entry that holds its cell. */
+uint64_t rq_release(struct rq *rq, uint32_t slot)
+{
+	spin_lock(&rq->lock);
+
+	uint64_t wr_id = rq->slots[slot].wr_id;
+
+	if (rq->outstanding-- == rq->max_wr)
+		rq->free_first = slot;
+	else
+		rq->slots[rq->free_last].next_free = slot;
+	rq->free_last = slot;
+	spin_unlock(&rq->lock);
+	return wr_id;
+}

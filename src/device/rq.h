@@ -1,0 +1,130 @@
+/*
+ * Receive queues, a QP's own or shared. The owner posts; senders in any process claim.
+ *
+ * A receive lives in a slot, and a ring says which slot has each position. Slots are freed in any
+ * order, so a sender that is stopped with a claim holds up no other. A claim names its holder, so
+ * that those of the dead can be returned.
+ */
+#pragma once
+
+#include "device/key.h"
+
+enum claim_state {
+	CLAIM_NONE,
+	CLAIM_HELD,
+	CLAIM_RETURNED, /* Unused after all. It goes before any unclaimed receive. */
+	CLAIM_SPENT, /* It has a completion, or is about to. */
+};
+
+/* Shared, and written by the owner only. Entry i is both cell i of the ring, and slot i. */
+struct rq_entry {
+	_Atomic uint64_t cell; /* A position in the high half, its slot in the low. */
+	_Atomic uint32_t position;
+	uint32_t sge_count;
+	struct ibv_sge sges[];
+};
+
+/* Shared. The claim words follow it, then the entries. */
+struct rq_shared {
+	segment_ref self;
+	uint32_t slot_count; /* A power of two. */
+	uint32_t entry_bytes;
+	uint32_t entries_offset;
+	uint32_t pd;
+	uint32_t srq; /* The handle, or zero for a QP's own. */
+	_Atomic uint32_t limit;
+	_Atomic uint32_t has_returned;
+	_Atomic uint32_t has_waiters;
+
+	cache_aligned _Atomic uint32_t head; /* The first unclaimed position, or the one before. */
+	_Atomic uint32_t settled; /* See rq_claim(). */
+
+	/* For each slot: a position in the high half, then the holder, then a claim_state. */
+	cache_aligned _Atomic uint64_t claims[];
+};
+
+struct claim {
+	struct rq_shared *rq; /* NULL where there is no claim. */
+	uint32_t slot;
+	uint64_t word;
+	bool in_turn;
+};
+
+static inline struct rq_entry *rq_entry(struct rq_shared *rq, uint32_t slot)
+{
+	return (struct rq_entry *)((char *)rq + rq->entries_offset +
+				   (size_t)slot * rq->entry_bytes);
+}
+
+/* The senders' side, in rq_claim.c. */
+
+/*
+ * Takes the oldest receive, if there is one. With @in_turn it first gives the previous claimer a
+ * short while to settle, so that a queue with many senders completes in the order of posting.
+ */
+bool rq_claim(struct rq_shared *rq, uint32_t process, bool in_turn, struct claim *claim);
+
+/* Whether @claim left fewer receives than the limit. That disarms it, so one caller is told. */
+bool rq_crossed_limit(const struct claim *claim);
+
+/* Commits to a completion. False if the owner has taken the receive back to flush it. */
+bool rq_spend(struct claim *claim);
+
+/* Gives back a claim, held or spent, that will have no completion. */
+void rq_return(const struct claim *claim);
+
+/* The same for the held claim of a dead process, if it went on to spend it. */
+void rq_return_if_spent(struct claim claim);
+
+/* Ends the turn of a claim that has been completed or returned. */
+void rq_settle(const struct claim *claim);
+
+/* Returns what @process holds, or with zero what anyone holds. */
+void rq_return_claims(struct rq_shared *rq, uint32_t process);
+
+/*
+ * Finds the memory for the first @length bytes of a receive, in up to MAX_SGE pieces. @visit is as
+ * for key_resolve(). Returns their count, -EMSGSIZE if the receive is too small, or -EACCES.
+ */
+int rq_resolve(struct peer *peer, struct visit *visit, struct rq_shared *rq, uint32_t slot,
+	       uint32_t length, struct iovec *pieces);
+
+/* The owner's side, in rq.c. */
+
+struct rq_slot {
+	uint64_t wr_id;
+	uint32_t next_free;
+};
+
+struct rq {
+	struct spinlock lock; /* Guards all that follows. */
+	uint32_t max_wr;
+	uint32_t max_sge;
+	uint32_t outstanding;
+	uint32_t tail;
+	uint32_t free_first;
+	uint32_t free_last;
+	segment_ref ref;
+	struct rq_shared *shared; /* NULL while closed. */
+	struct rq_slot *slots;
+};
+
+/* Rounds the sizes to what is granted, or gives -EINVAL. The queue stays closed. */
+int rq_init(struct rq *rq, uint32_t max_wr, uint32_t max_sge);
+
+int rq_open(struct rq *rq, struct nic *nic, uint32_t pd, uint32_t srq);
+
+/* Discards what is posted. No completion may refer to the queue any longer. */
+void rq_close(struct rq *rq, struct nic *nic);
+
+/* Needs rq->lock. On failure *@bad is the first request that was not posted. */
+int rq_post(struct rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+
+/* Whether a sender has asked to hear of new receives. Needs rq->lock, and asks only once. */
+bool rq_take_waiters(struct rq *rq);
+
+/* Wakes the processes that wait for a receive in any queue of @nic. */
+void rq_wake_waiters(struct nic *nic);
+
+/* Frees a slot whose completion is being polled or dropped, and returns its wr_id. */
+uint64_t rq_release(struct rq *rq, uint32_t slot);

@@ -1,0 +1,220 @@
+/* The senders' side of a receive queue. It runs in any process, and takes no lock. */
+#include "device/rq.h"
+
+#define CLAIM_STATE_BITS 2
+#define CLAIM_STATE_MASK ((1U << CLAIM_STATE_BITS) - 1)
+
+/* Long enough for a claimer that was merely preempted to run again. */
+#define TURN_PATIENCE_NS (50 * NS_PER_MS)
+
+/* How far ahead a sender fetches receives, so that a stream does not wait for the owner's cache. */
+#define PREFETCH_DISTANCE 4
+
+_Static_assert(PROCESS_ID_BITS + CLAIM_STATE_BITS == 32, "a claim word is full");
+
+static uint64_t claim_word(uint32_t position, uint32_t process, enum claim_state state)
+{
+	return (uint64_t)position << 32 | process << CLAIM_STATE_BITS | state;
+}
+
+static uint64_t with_state(uint64_t word, enum claim_state state)
+{
+	return (word & ~(uint64_t)CLAIM_STATE_MASK) | state;
+}
+
+static uint32_t position_of(uint64_t word)
+{
+	return word >> 32;
+}
+
+static enum claim_state state_of(uint64_t word)
+{
+	return word & CLAIM_STATE_MASK;
+}
+
+static _Atomic uint64_t *cell_at(struct rq_shared *rq, uint32_t position)
+{
+	return &rq_entry(rq, position & (rq->slot_count - 1))->cell;
+}
+
+static bool take(struct rq_shared *rq, uint32_t slot, uint64_t seen, uint64_t word,
+		 struct claim *claim)
+{
+	if (!swap_if(&rq->claims[slot], seen, word))
+		return false;
+	*claim = (struct claim){ .rq = rq, .slot = slot, .word = word };
+	return true;
+}
+
+static bool claim_returned(struct rq_shared *rq, uint32_t process, struct claim *claim)
+{
+	while (atomic_exchange(&rq->has_returned, false)) {
+		uint64_t oldest = 0;
+		uint32_t oldest_slot = 0;
+
+		for (uint32_t slot = 0; slot < rq->slot_count; slot++) {
+			uint64_t word = rq->claims[slot];
+
+			if (state_of(word) == CLAIM_RETURNED &&
+			    (!oldest || (int32_t)(position_of(word) - position_of(oldest)) < 0)) {
+				oldest = word;
+				oldest_slot = slot;
+			}
+		}
+		if (!oldest)
+			break;
+		rq->has_returned = true; /* There may be more. */
+		if (take(rq, oldest_slot, oldest,
+			 claim_word(position_of(oldest), process, CLAIM_HELD), claim))
+			return true;
+	}
+	return false;
+}
+
+static void advance(_Atomic uint32_t *counter, uint32_t to)
+{
+	uint32_t seen = *counter;
+
+	while ((int32_t)(to - seen) > 0 && !atomic_compare_exchange_weak(counter, &seen, to))
+		continue;
+}
+
+static void await_turn(struct rq_shared *rq, uint32_t position)
+{
+	uint64_t deadline_ns = 0;
+
+	for (unsigned int round = 0; (int32_t)(position - rq->settled) > 0; round++) {
+		if (!deadline_ns)
+			deadline_ns = clock_now_ns() + TURN_PATIENCE_NS;
+		else if (clock_now_ns() > deadline_ns)
+			advance(&rq->settled, position);
+		backoff_wait(round);
+	}
+}
+
+bool rq_claim(struct rq_shared *rq, uint32_t process, bool in_turn, struct claim *claim)
+{
+	if (unlikely(load_relaxed(&rq->has_returned)) && claim_returned(rq, process, claim))
+		return true;
+
+	for (;;) {
+		uint32_t position = load_acquire(&rq->head);
+		uint64_t cell = load_acquire(cell_at(rq, position));
+
+		if (position_of(cell) != position) {
+			if (position == load_acquire(&rq->head))
+				return false;
+			continue;
+		}
+		if (in_turn)
+			await_turn(rq, position);
+
+		/* In this order: if the slot has not been posted again, @seen is not from later. */
+		uint32_t slot = (uint32_t)cell;
+		uint64_t seen = load_acquire(&rq->claims[slot]);
+		bool unclaimed = load_relaxed(&rq_entry(rq, slot)->position) == position &&
+				 (position_of(seen) != position || state_of(seen) == CLAIM_NONE);
+
+		if (unclaimed &&
+		    !take(rq, slot, seen, claim_word(position, process, CLAIM_HELD), claim))
+			continue;
+		/* Whoever finds the head claimed moves it on, as its claimer may have stopped. */
+		swap_if(&rq->head, position, position + 1);
+		if (unclaimed) {
+			claim->in_turn = in_turn;
+			__builtin_prefetch(cell_at(rq, position + PREFETCH_DISTANCE));
+			return true;
+		}
+	}
+}
+
+bool rq_crossed_limit(const struct claim *claim)
+{
+	struct rq_shared *rq = claim->rq;
+	uint32_t limit = load_relaxed(&rq->limit);
+
+	if (likely(!limit))
+		return false;
+
+	uint32_t last_needed = position_of(claim->word) + limit;
+
+	return (int32_t)(position_of(*cell_at(rq, last_needed)) - last_needed) < 0 &&
+	       swap_if(&rq->limit, limit, 0);
+}
+
+bool rq_spend(struct claim *claim)
+{
+	uint64_t spent = with_state(claim->word, CLAIM_SPENT);
+
+	if (!swap_if(&claim->rq->claims[claim->slot], claim->word, spent))
+		return false;
+	claim->word = spent;
+	return true;
+}
+
+void rq_return(const struct claim *claim)
+{
+	struct rq_shared *rq = claim->rq;
+
+	if (swap_if(&rq->claims[claim->slot], claim->word, with_state(claim->word, CLAIM_RETURNED)))
+		rq->has_returned = true;
+}
+
+void rq_return_if_spent(struct claim claim)
+{
+	claim.word = with_state(claim.word, CLAIM_SPENT);
+	rq_return(&claim);
+}
+
+void rq_settle(const struct claim *claim)
+{
+	if (claim->in_turn)
+		advance(&claim->rq->settled, position_of(claim->word) + 1);
+}
+
+void rq_return_claims(struct rq_shared *rq, uint32_t process)
+{
+	for (uint32_t slot = 0; slot < rq->slot_count; slot++) {
+		struct claim claim = { .rq = rq, .slot = slot, .word = rq->claims[slot] };
+
+		if (state_of(claim.word) == CLAIM_HELD &&
+		    (!process || (uint32_t)claim.word >> CLAIM_STATE_BITS == process))
+			rq_return(&claim);
+	}
+	/* It may have died between returning one and saying so, or while it looked for one. */
+	rq->has_returned = true;
+}
+
+int rq_resolve(struct peer *peer, struct visit *visit, struct rq_shared *rq, uint32_t slot,
+	       uint32_t length, struct iovec *pieces)
+{
+	const struct rq_entry *entry = rq_entry(rq, slot);
+	uint32_t sge_count = entry->sge_count;
+	bool denied = false;
+	int count = 0;
+
+	for (uint32_t i = 0; i < sge_count && length; i++) {
+		const struct ibv_sge *sge = &entry->sges[i];
+		struct key_use use = {
+			.key = sge->lkey,
+			.pd = rq->pd,
+			.access = IBV_ACCESS_LOCAL_WRITE,
+			.length = min_u64(length, sge->length),
+			.iova = sge->addr,
+		};
+
+		if (!use.length)
+			continue;
+
+		struct key_record *record = key_resolve(peer, visit, &use, &pieces[count++]);
+
+		if (!record)
+			denied = true;
+		else if (!load_relaxed(&record->has_received))
+			record->has_received = true;
+		length -= use.length;
+	}
+	if (length)
+		return -EMSGSIZE;
+	return denied ? -EACCES : count;
+}

@@ -1,0 +1,82 @@
+/*
+ * Send queues: a ring of requests, private to the process. Counters run freely, in this order:
+ * retired <= next <= posted. Requests are staged beyond the last of them and posted together.
+ */
+#pragma once
+
+#include "device/address.h"
+#include "device/opcode.h"
+
+struct wqe {
+	uint64_t wr_id;
+	const struct opcode_info *op;
+	uint32_t length; /* UINT32_MAX stands for more. */
+	uint32_t immediate;
+	uint8_t flags; /* As in send_flags. With IBV_SEND_INLINE, data takes the place of the SGEs.
+			*/
+	uint8_t sge_count;
+	bool has_destination;
+	uint32_t key; /* The R_Key, or for a datagram the Q_Key. */
+	union {
+		struct {
+			uint64_t address;
+			uint64_t compare_add;
+			uint64_t swap;
+		};
+		struct {
+			struct path path;
+			uint32_t qpn;
+		};
+	};
+	struct ibv_sge sges[];
+};
+
+struct sq {
+	uint32_t max_wr; /* A power of two. */
+	uint32_t max_sge;
+	uint32_t max_inline;
+	uint32_t wqe_bytes;
+	_Atomic(char *) ring; /* From the first move to INIT until the QP is destroyed. */
+
+	/* Held while a list is built, and from ibv_wr_start() to the end. Guards the next two. */
+	struct spinlock posting_lock;
+	uint32_t staged;
+	int error; /* The first of an ibv_wr_*() list. */
+
+	uint32_t posted; /* Changed under both the posting lock and the QP's lock. */
+	uint32_t next; /* The first that has not run. Under the QP's lock. */
+	_Atomic uint32_t retired; /* Slots before it are free. Changed by the poller. */
+};
+
+static inline struct wqe *sq_wqe(const struct sq *sq, uint32_t position)
+{
+	return (struct wqe *)(load_relaxed(&sq->ring) +
+			      (size_t)(position & (sq->max_wr - 1)) * sq->wqe_bytes);
+}
+
+/* Frees the slots up to that of a completion which is being polled, and returns its wr_id. */
+static inline uint64_t sq_retire(struct sq *sq, uint32_t position)
+{
+	uint64_t wr_id = sq_wqe(sq, position)->wr_id;
+
+	store_release(&sq->retired, position + 1);
+	return wr_id;
+}
+
+/* Rounds the sizes to what is granted, or gives -EINVAL. */
+int sq_init(struct sq *sq, const struct ibv_qp_cap *cap);
+int sq_allocate(struct sq *sq);
+void sq_destroy(struct sq *sq);
+
+/* The rest need the posting lock, and return 0 or a negative errno. */
+
+/* Starts a request with no data in the next free slot. The caller counts it in sq->staged. */
+int sq_begin(struct sq *sq, const struct opcode_info *op, uint64_t wr_id, unsigned int flags,
+	     struct wqe **wqe);
+
+int sq_set_sges(const struct sq *sq, struct wqe *wqe, const struct ibv_sge *sges, size_t count);
+int sq_add_inline(const struct sq *sq, struct wqe *wqe, const void *data, size_t bytes);
+int sq_set_destination(struct wqe *wqe, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
+
+/* Whether a request that has all its parts makes sense. */
+int sq_check(const struct wqe *wqe, enum ibv_qp_type type);

@@ -1,0 +1,113 @@
+#include "device/srq.h"
+
+static uint32_t handle_index(uint32_t handle)
+{
+	return handle % MAX_SRQ;
+}
+
+static int srq_open(struct srq *srq, struct nic *nic)
+{
+	int index = table_insert(&nic->srqs, srq);
+
+	if (index < 0)
+		return -ENOMEM;
+	srq->ibv.handle = (1 + nic_next_serial(nic) % UINT16_MAX) * MAX_SRQ + index;
+
+	int error = rq_open(&srq->rq, nic, srq->ibv.pd->handle, srq->ibv.handle);
+
+	if (error)
+		table_remove(&nic->srqs, index);
+	else
+		table_cell(&nic->srqs, index)->tag = srq->ibv.handle;
+	return error;
+}
+
+int srq_init(struct srq *srq, struct ibv_pd *pd, const struct ibv_srq_attr *attr)
+{
+	if (!attr->max_wr || rq_init(&srq->rq, attr->max_wr, attr->max_sge))
+		return -EINVAL;
+	srq->ibv.context = pd->context;
+	srq->ibv.pd = pd;
+
+	int error = object_add(pd->context, OBJECT_SRQ, &srq->node);
+
+	if (error)
+		return error;
+	error = srq_open(srq, nic_of(pd->context));
+	if (error)
+		object_remove(pd->context, OBJECT_SRQ, &srq->node);
+	else
+		to_pd(pd)->users++;
+	return error;
+}
+
+int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+	if (mask & ~IBV_SRQ_LIMIT)
+		return -EINVAL; /* The device does not claim IBV_DEVICE_SRQ_RESIZE. */
+	if (mask & IBV_SRQ_LIMIT) {
+		if (attr->srq_limit > srq->rq.max_wr)
+			return -EINVAL;
+		srq->rq.shared->limit = attr->srq_limit;
+	}
+	return 0;
+}
+
+int srq_destroy(struct srq *srq)
+{
+	struct nic *nic = nic_of(srq->ibv.context);
+
+	if (srq->users)
+		return -EBUSY;
+	spin_lock(&nic->srqs_lock);
+	table_remove(&nic->srqs, handle_index(srq->ibv.handle));
+	spin_unlock(&nic->srqs_lock);
+	rq_close(&srq->rq, nic);
+	event_discard(to_context(srq->ibv.context), &srq->events);
+	to_pd(srq->ibv.pd)->users--;
+	object_remove(srq->ibv.context, OBJECT_SRQ, &srq->node);
+	return 0;
+}
+
+void srq_report_limit(struct srq *srq)
+{
+	struct ibv_async_event event = {
+		.element.srq = &srq->ibv,
+		.event_type = IBV_EVENT_SRQ_LIMIT_REACHED,
+	};
+
+	event_raise(to_context(srq->ibv.context), &event, &srq->events);
+}
+
+void srq_query(const struct srq *srq, struct ibv_srq_attr *attr)
+{
+	*attr = (struct ibv_srq_attr){
+		.max_wr = srq->rq.max_wr,
+		.max_sge = srq->rq.max_sge,
+		.srq_limit = srq->rq.shared->limit,
+	};
+}
+
+int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	spin_lock(&srq->rq.lock);
+
+	int error = rq_post(&srq->rq, wr, bad);
+	bool has_waiters = rq_take_waiters(&srq->rq);
+
+	spin_unlock(&srq->rq.lock);
+	if (has_waiters)
+		rq_wake_waiters(nic_of(srq->ibv.context));
+	return error;
+}
+
+void srq_release_orphan(struct nic *nic, uint32_t handle, uint32_t slot)
+{
+	spin_lock(&nic->srqs_lock);
+
+	struct srq *srq = table_find(&nic->srqs, handle_index(handle), handle);
+
+	if (srq)
+		rq_release(&srq->rq, slot);
+	spin_unlock(&nic->srqs_lock);
+}

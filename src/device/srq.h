@@ -1,0 +1,31 @@
+/* Shared receive queues. */
+#pragma once
+
+#include "device/event.h"
+#include "device/rq.h"
+
+struct srq {
+	struct ibv_srq
+		ibv; /* Its handle is a count of lives in the high half, an index in the low. */
+	struct list node;
+	uint32_t users;
+	struct event_count events;
+	struct rq rq;
+};
+
+static inline struct srq *to_srq(struct ibv_srq *srq)
+{
+	return container_of(srq, struct srq, ibv);
+}
+
+/* These need nic->lock. The SRQ arrives all zero, and the caller frees it. */
+int srq_init(struct srq *srq, struct ibv_pd *pd, const struct ibv_srq_attr *attr);
+int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask);
+int srq_destroy(struct srq *srq);
+void srq_report_limit(struct srq *srq);
+
+void srq_query(const struct srq *srq, struct ibv_srq_attr *attr);
+int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+
+/* Frees the slot of a completion that is dropped, if its SRQ still exists. */
+void srq_release_orphan(struct nic *nic, uint32_t handle, uint32_t slot);

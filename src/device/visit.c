@@ -1,0 +1,167 @@
+#include "device/visit.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "device/nic.h"
+
+#define RECLAIM_PERIOD_NS NS_PER_S
+
+static_assert(sizeof(struct visitor) == 16384, "a visitor fills its block");
+
+struct deferred {
+	struct list node;
+	uint64_t epoch;
+	void (*release)(struct nic *nic, uint64_t what);
+	uint64_t what;
+	bool is_private;
+};
+
+struct visitor *visitor_acquire(struct peer *peer)
+{
+	segment_for_each(struct visitor, vacant, &peer->segment, peer->root->visitors) {
+		if (!vacant->process && swap_if(&vacant->process, 0, peer->viewer))
+			return vacant;
+	}
+
+	segment_ref ref;
+	struct visitor *visitor = segment_alloc(&peer->segment, sizeof(*visitor), &ref);
+
+	if (visitor) {
+		visitor->process = peer->viewer;
+		visitor->self = ref;
+		shared_list_push(&peer->root->visitors, ref, &visitor->next);
+	}
+	return visitor;
+}
+
+void visitor_vacate(struct visitor *visitor)
+{
+	visitor->epoch = 0;
+	visitor->awaits_receive = 0;
+	visitor->process = 0;
+}
+
+static bool visit_may_use(const struct visitor *visitor, uint64_t epoch, uint64_t uses)
+{
+	uint64_t began = visitor->epoch;
+
+	return began && began <= epoch && (visitor->uses & uses);
+}
+
+static void await_visitor(struct nic *nic, struct visitor *visitor, uint64_t epoch, uint64_t uses)
+{
+	for (unsigned int round = 0; visit_may_use(visitor, epoch, uses); round++) {
+		uint32_t process = visitor->process;
+
+		if (round >= BACKOFF_SPIN_ROUNDS && process != nic->self->owner) {
+			/*
+			 * The kernel refuses a whole call that has a negative length. (A zero would
+			 * shift the bytes into the next piece.) A process stops only outside a
+			 * copy, so one that is seen stopped after this has yet to meet that length.
+			 */
+			__atomic_store_n(&visitor->pieces[0].iov_len, SIZE_MAX, __ATOMIC_SEQ_CST);
+			if (nic->ops->is_halted(nic, process))
+				return;
+		}
+		backoff_wait(round);
+	}
+}
+
+/* A visitor that cannot be mapped for now may still be at work, so it must not be passed over. */
+static struct visitor *visitor_at(struct peer *self, segment_ref ref)
+{
+	struct visitor *visitor;
+
+	for (unsigned int round = 0; !(visitor = peer_at(self, ref)) && ref; round++)
+		backoff_wait(round);
+	return visitor;
+}
+
+void visit_revoke(struct nic *nic, uint64_t uses)
+{
+	uint64_t epoch = nic->self->root->epoch++;
+
+	for (struct visitor *visitor = visitor_at(nic->self, nic->self->root->visitors); visitor;
+	     visitor = visitor_at(nic->self, visitor->next))
+		await_visitor(nic, visitor, epoch, uses);
+}
+
+/* No visit that is still going on began before the epoch that this returns. */
+static uint64_t oldest_visit(struct peer *self)
+{
+	uint64_t oldest = self->root->epoch;
+
+	for (segment_ref ref = self->root->visitors; ref;) {
+		struct visitor *visitor = peer_at(self, ref);
+
+		if (!visitor)
+			return 0;
+
+		uint64_t began = visitor->epoch;
+
+		if (began)
+			oldest = min_u64(oldest, began);
+		ref = visitor->next;
+	}
+	return oldest;
+}
+
+void visit_reclaim(struct nic *nic)
+{
+	uint64_t epoch = oldest_visit(nic->self);
+
+	for (;;) {
+		spin_lock(&nic->deferred_lock);
+
+		bool any = !list_is_empty(&nic->deferred);
+		struct deferred *first = container_of(nic->deferred.next, struct deferred, node);
+		bool due = any && first->epoch < epoch;
+
+		if (due)
+			list_remove(&first->node);
+		spin_unlock(&nic->deferred_lock);
+		if (!due) {
+			if (any)
+				timer_expire_by(&nic->timers, &nic->deferred_timer,
+						clock_now_ns() + RECLAIM_PERIOD_NS);
+			return;
+		}
+		first->release(nic, first->what);
+		free(first);
+	}
+}
+
+static void defer(struct nic *nic, struct deferred plan)
+{
+	struct deferred *deferred = malloc(sizeof(*deferred));
+
+	if (!deferred)
+		return; /* Losing the block is safe; a verb that destroys must not fail. */
+	*deferred = plan;
+	spin_lock(&nic->deferred_lock);
+	deferred->epoch = nic->self->root->epoch++;
+	list_append(&nic->deferred, &deferred->node);
+	spin_unlock(&nic->deferred_lock);
+	visit_reclaim(nic);
+}
+
+void visit_defer(struct nic *nic, void (*release)(struct nic *nic, uint64_t what), uint64_t what)
+{
+	defer(nic, (struct deferred){ .release = release, .what = what });
+}
+
+void visit_defer_private(struct nic *nic, void (*release)(struct nic *nic, uint64_t what),
+			 uint64_t what)
+{
+	defer(nic, (struct deferred){ .release = release, .what = what, .is_private = true });
+}
+
+void visit_abandon_deferred(struct nic *nic)
+{
+	list_for_each(struct deferred, deferred, &nic->deferred, node) {
+		if (deferred->is_private)
+			deferred->release(nic, deferred->what);
+		free(deferred);
+	}
+}

@@ -1,0 +1,130 @@
+/*
+ * Visits: how a thread works on a process's segment and memory with no lock, and how the owner
+ * takes something away all the same.
+ *
+ * A visitor shows the epoch in which it came, and a summary of the keys and QPs that it relies on.
+ * Before it touches memory it confirms that all of those still hold. The owner marks one dead and
+ * calls visit_revoke(), which waits for the visitors that may have confirmed it. One that is
+ * stopped is not waited for: the iovec that it is about to give the kernel lies in the owner's
+ * segment, and the owner spoils it.
+ *
+ * A thread in a visit never revokes, and takes no lock that a revoker holds.
+ */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "device/peer.h"
+
+struct nic;
+
+/* Just under IOV_MAX, so that a visitor fills a 16 KiB block. */
+#define VISITOR_PIECES 1020
+
+/* Shared. Used by one thread at a time, and taken over when its process dies. */
+struct visitor {
+	_Atomic uint64_t epoch; /* Zero between visits. */
+	_Atomic uint64_t uses;
+	_Atomic uint32_t process; /* Zero while vacant. */
+	segment_ref self;
+	segment_ref next;
+	segment_ref rq; /* Where this visit may hold claims on receives. */
+	_Atomic uint32_t awaits_receive;
+	uint32_t reserved;
+	uint64_t word; /* For the visitor's own use. */
+	cache_aligned struct iovec pieces[VISITOR_PIECES];
+};
+
+/* A word that must keep its value for the visit's work to be allowed. */
+struct guard {
+	const _Atomic uint32_t *word;
+	uint32_t value;
+};
+
+struct visit {
+	struct peer *peer;
+	struct visitor *visitor;
+	uint64_t uses;
+	unsigned int guard_count;
+	struct guard guards[VISITOR_PIECES + 2];
+};
+
+/* Bits of the summary. Two objects that share one only make a revoker wait needlessly. */
+static inline uint64_t uses_key(uint32_t index)
+{
+	return UINT64_C(1) << (index % 32);
+}
+
+static inline uint64_t uses_qp(uint32_t qpn)
+{
+	return UINT64_C(1) << (32 + qpn % 32);
+}
+
+/* Gives this process a visitor in @peer's segment for good, or NULL for lack of memory. */
+struct visitor *visitor_acquire(struct peer *peer);
+void visitor_vacate(struct visitor *visitor);
+
+/* Begins a visit that relies on @uses from its start. */
+static inline void visit_begin(struct visit *visit, struct peer *peer, struct visitor *visitor,
+			       uint64_t uses)
+{
+	visit->peer = peer;
+	visit->visitor = visitor;
+	visit->uses = uses;
+	visit->guard_count = 0;
+	visitor->rq = 0;
+	store_relaxed(&visitor->uses, uses);
+	/* Sequentially consistent: either the owner sees this visit, or it sees the owner's marks.
+	 */
+	visitor->epoch = load_acquire(&peer->root->epoch);
+}
+
+static inline void visit_end(struct visit *visit)
+{
+	store_release(&visit->visitor->epoch, 0);
+}
+
+/* There is room for a guard for each piece of a copy, and two more. */
+static inline void visit_rely(struct visit *visit, const _Atomic uint32_t *word, uint32_t value,
+			      uint64_t uses)
+{
+	struct guard *next = &visit->guards[visit->guard_count];
+
+	visit->uses |= uses;
+	if (visit->guard_count && next[-1].word == word && next[-1].value == value)
+		return;
+	*next = (struct guard){ word, value };
+	visit->guard_count++;
+}
+
+/* To confirm one or more visits: declare each, then full_fence(), then see that each holds. */
+static inline void visit_declare(struct visit *visit)
+{
+	store_relaxed(&visit->visitor->uses, visit->uses);
+}
+
+static inline bool visit_holds(const struct visit *visit)
+{
+	for (unsigned int i = 0; i < visit->guard_count; i++) {
+		if (load_relaxed(visit->guards[i].word) != visit->guards[i].value)
+			return false;
+	}
+	return true;
+}
+
+/* The owner has changed the guard of something in @uses. On return no visit touches its memory. */
+void visit_revoke(struct nic *nic, uint64_t uses);
+
+/*
+ * The owner has made something unreachable. Calls @release, now or later and in any thread, once
+ * the visits that could have found it have ended. A visitor that is stopped holds that up.
+ */
+void visit_defer(struct nic *nic, void (*release)(struct nic *nic, uint64_t what), uint64_t what);
+void visit_reclaim(struct nic *nic);
+
+/* The same for what lies outside the segment, which only this process's visits can reach. */
+void visit_defer_private(struct nic *nic, void (*release)(struct nic *nic, uint64_t what),
+			 uint64_t what);
+
+/* Before the segment is closed. Other processes may still be in it, so it is left as it is. */
+void visit_abandon_deferred(struct nic *nic);
