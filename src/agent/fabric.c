@@ -1,0 +1,229 @@
+#include "agent/fabric.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "agent/groups.h"
+#include "agent/tasks.h"
+#include "base/fd.h"
+#include "base/random.h"
+
+/* The first block holds the special QPs 0 and 1, and the last the multicast number. */
+#define FIRST_BLOCK 1
+#define LEASABLE_BLOCKS (QPN_BLOCKS - 2)
+
+int fabric_init(struct fabric *fabric)
+{
+	list_init(&fabric->connections);
+	/* At random, so that a number left over from an earlier run seldom finds a QP. */
+	fabric->last_block = random_u64() % LEASABLE_BLOCKS;
+	fabric->directory_fd = fd_adopt(memfd_create("uroce-directory", MFD_CLOEXEC));
+	if (fabric->directory_fd < 0)
+		return fabric->directory_fd;
+	if (ftruncate(fabric->directory_fd, sizeof(struct directory)))
+		return -errno;
+	fabric->directory = mmap(NULL, sizeof(struct directory), PROT_READ | PROT_WRITE, MAP_SHARED,
+				 fabric->directory_fd, 0);
+	return fabric->directory == MAP_FAILED ? -errno : 0;
+}
+
+static void member_free(struct member *member)
+{
+	for (uint32_t i = 0; i < member->channel_places; i++) {
+		if (member->channels[i].handle)
+			fd_close(member->channels[i].fd);
+	}
+	for (int i = 0; member->process && i < MEMBER_FDS; i++)
+		fd_close(member->fds[i]);
+	fd_close(member->pidfd);
+	fd_close(member->socket);
+	list_remove(&member->node);
+	free(member->channels);
+	free(member);
+}
+
+/* Members that remain are not marked as gone: they may be at work in each other's segments. */
+void fabric_destroy(struct fabric *fabric)
+{
+	list_for_each(struct member, member, &fabric->connections, node)
+		member_free(member);
+	munmap(fabric->directory, sizeof(struct directory));
+	fd_close(fabric->directory_fd);
+}
+
+static void withdraw(struct fabric *fabric, const struct member *member)
+{
+	struct directory *directory = fabric->directory;
+	uint32_t slot = member->process % PROCESS_SLOTS;
+
+	groups_forget(directory, member->process);
+	for (uint32_t block = 0; block < QPN_BLOCKS; block++) {
+		if (directory->block_owners[block] == member->process)
+			directory->block_owners[block] = 0;
+	}
+	fabric->members[slot] = NULL;
+	directory->processes[slot] = 0;
+	directory->departures++;
+	list_for_each(struct member, other, &fabric->connections, node) {
+		if (other->is_paired[slot])
+			eventfd_signal(other->fds[MEMBER_DOORBELL], 1);
+		other->is_paired[slot] = false;
+	}
+}
+
+void fabric_remove(struct fabric *fabric, struct member *member)
+{
+	if (member->process)
+		withdraw(fabric, member);
+	member_free(member);
+}
+
+static void attach_fds(struct mail *answer, const int *fds, unsigned int count)
+{
+	memcpy(answer->fds, fds, count * sizeof(*fds));
+	answer->fd_count = count;
+}
+
+static int join(struct fabric *fabric, struct member *member, struct mail *request,
+		struct mail *answer)
+{
+	if (request->fd_count != MEMBER_FDS)
+		return -EINVAL;
+	for (uint32_t tries = 0; tries <= PROCESS_SLOTS; tries++) {
+		uint32_t process = ++fabric->last_process % (UINT32_C(1) << PROCESS_ID_BITS);
+
+		if (!process || fabric->members[process % PROCESS_SLOTS])
+			continue;
+		member->process = process;
+		memcpy(member->fds, request->fds, sizeof(member->fds));
+		request->fd_count = 0;
+		fabric->members[process % PROCESS_SLOTS] = member;
+		fabric->directory->processes[process % PROCESS_SLOTS] = process;
+		answer->body.process = process;
+		attach_fds(answer, &fabric->directory_fd, 1);
+		return 0;
+	}
+	return -EUSERS;
+}
+
+static int lease(struct fabric *fabric, const struct member *member, struct mail *answer)
+{
+	for (uint32_t tries = 0; tries < LEASABLE_BLOCKS; tries++) {
+		fabric->last_block = (fabric->last_block + 1) % LEASABLE_BLOCKS;
+		answer->body.number = FIRST_BLOCK + fabric->last_block;
+		if (swap_if(&fabric->directory->block_owners[answer->body.number], 0,
+			    member->process))
+			return 0;
+	}
+	return -ENOMEM;
+}
+
+static int add_channel(struct member *member, struct mail *request, struct mail *answer)
+{
+	uint32_t index = 0;
+
+	if (request->fd_count != 1)
+		return -EINVAL;
+	while (index < member->channel_places && member->channels[index].handle)
+		index++;
+	if (index == member->channel_places) {
+		struct member_channel *grown =
+			reallocarray(member->channels, index + 1, sizeof(*grown));
+
+		if (!grown)
+			return -ENOMEM;
+		member->channels = grown;
+		member->channel_places++;
+	}
+	member->channels_added = member->channels_added % UINT32_MAX + 1;
+	answer->body.handle = (uint64_t)member->channels_added << 32 | index;
+	member->channels[index] = (struct member_channel){ answer->body.handle, request->fds[0] };
+	request->fd_count = 0;
+	return 0;
+}
+
+static struct member_channel *find_channel(const struct member *member, uint64_t handle)
+{
+	uint32_t index = (uint32_t)handle;
+
+	return handle && index < member->channel_places && member->channels[index].handle == handle
+		       ? &member->channels[index]
+		       : NULL;
+}
+
+static int remove_channel(struct member *member, uint64_t handle)
+{
+	struct member_channel *channel = find_channel(member, handle);
+
+	if (!channel)
+		return -ENOENT;
+	fd_close(channel->fd);
+	channel->handle = 0;
+	return 0;
+}
+
+static int get_channel(const struct member *owner, uint64_t handle, struct mail *answer)
+{
+	const struct member_channel *channel = find_channel(owner, handle);
+
+	if (!channel)
+		return -ENOENT;
+	attach_fds(answer, &channel->fd, 1);
+	return 0;
+}
+
+/* The requests that name another process. */
+static int serve_about(struct fabric *fabric, struct member *member,
+		       const struct mail_body *request, struct mail *answer)
+{
+	struct member *other = fabric->members[request->process % PROCESS_SLOTS];
+
+	if (!other || other->process != request->process)
+		return -ESRCH;
+	if (request->type == MAIL_CHANNEL_GET)
+		return get_channel(other, request->handle, answer);
+	if (request->type == MAIL_IS_HALTED) {
+		answer->body.number = tasks_are_halted(other->fds[MEMBER_TASKS]);
+	} else if (request->type == MAIL_WAKE) {
+		eventfd_signal(other->fds[MEMBER_DOORBELL], 1);
+	} else {
+		member->is_paired[other->process % PROCESS_SLOTS] = true;
+		other->is_paired[member->process % PROCESS_SLOTS] = true;
+		attach_fds(answer, other->fds, PEER_FDS);
+	}
+	return 0;
+}
+
+int fabric_serve(struct fabric *fabric, struct member *member, struct mail *request,
+		 struct mail *answer)
+{
+	const struct mail_body *body = &request->body;
+
+	/* Joining comes first, and once. */
+	if (body->error || (body->type == MAIL_JOIN) != !member->process)
+		return -EINVAL;
+
+	switch ((enum mail_type)body->type) {
+	case MAIL_JOIN:
+		return join(fabric, member, request, answer);
+	case MAIL_PEER:
+	case MAIL_IS_HALTED:
+	case MAIL_WAKE:
+	case MAIL_CHANNEL_GET:
+		return serve_about(fabric, member, body, answer);
+	case MAIL_LEASE:
+		return lease(fabric, member, answer);
+	case MAIL_CHANNEL_ADD:
+		return add_channel(member, request, answer);
+	case MAIL_CHANNEL_REMOVE:
+		return remove_channel(member, body->handle);
+	case MAIL_GROUP_JOIN:
+		return groups_join(fabric->directory, member->process, &body->group, body->number);
+	case MAIL_GROUP_LEAVE:
+		return groups_leave(fabric->directory, member->process, &body->group, body->number);
+	}
+	return -EOPNOTSUPP;
+}

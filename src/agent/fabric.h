@@ -1,0 +1,45 @@
+/* What the agent knows: the processes of its fabric, and what each of them holds. */
+#pragma once
+
+#include "base/list.h"
+#include "carrier/directory.h"
+#include "carrier/mailbox.h"
+
+struct member_channel {
+	uint64_t handle; /* Zero in an empty place. Otherwise its low half is the place's index. */
+	int fd;
+};
+
+struct member {
+	struct list node;
+	int socket;
+	int pidfd; /* Negative if its pid cannot be seen from here. */
+	uint32_t process; /* Zero until it has joined. */
+	int fds[MEMBER_FDS];
+	struct member_channel *channels;
+	uint32_t channel_places;
+	uint32_t channels_added;
+	bool is_paired[PROCESS_SLOTS]; /* With the processes that it has mapped, or that map it. */
+};
+
+struct fabric {
+	int directory_fd;
+	struct directory *directory;
+	struct list connections; /* All members, joined or not. */
+	struct member *members[PROCESS_SLOTS];
+	uint32_t last_process;
+	uint32_t last_block;
+};
+
+int fabric_init(struct fabric *fabric);
+void fabric_destroy(struct fabric *fabric);
+
+/*
+ * Serves one request, and may take its descriptors. Those of the answer stay the agent's.
+ * Returns the answer's error.
+ */
+int fabric_serve(struct fabric *fabric, struct member *member, struct mail *request,
+		 struct mail *answer);
+
+/* Frees what a process held, and tells those that it was paired with. */
+void fabric_remove(struct fabric *fabric, struct member *member);

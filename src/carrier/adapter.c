@@ -1,0 +1,235 @@
+#include "carrier/adapter.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "carrier/address_watch.h"
+#include "carrier/local.h"
+#include "carrier/worker.h"
+
+/* With no agent to ask, a copy that was under way is given this long to end. */
+#define ORPHAN_COPY_NS (100 * NS_PER_MS)
+
+/* Taken before any nic's lock. */
+static pthread_mutex_t adapters_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list adapters = { &adapters, &adapters };
+
+static int lease_qpn_block(struct nic *nic)
+{
+	struct mail mail = { .body.type = MAIL_LEASE };
+	int error = membership_ask(&to_adapter(nic)->membership, &mail);
+
+	return error ? error : (int)mail.body.number;
+}
+
+static bool is_halted(struct nic *nic, uint32_t process)
+{
+	struct mail mail = { .body = { .type = MAIL_IS_HALTED, .process = process } };
+	int error = membership_ask(&to_adapter(nic)->membership, &mail);
+
+	if (error == -EIO)
+		sleep_ns(ORPHAN_COPY_NS);
+	return error == -EIO || error == -ESRCH || (!error && mail.body.number);
+}
+
+static void wake(struct nic *nic, uint32_t process)
+{
+	struct mail mail = { .body = { .type = MAIL_WAKE, .process = process } };
+
+	if (process == nic->self->owner)
+		eventfd_signal(nic->self->doorbell, 1);
+	else if (process)
+		membership_ask(&to_adapter(nic)->membership, &mail);
+}
+
+static void refresh_gids(struct nic *nic)
+{
+	address_watch_refresh(to_adapter(nic)->address_watch, nic);
+}
+
+static const struct nic_ops adapter_ops = {
+	.transmit = local_transmit,
+	.lease_qpn_block = lease_qpn_block,
+	.is_halted = is_halted,
+	.wake = wake,
+	.refresh_gids = refresh_gids,
+};
+
+static int join_fabric(struct adapter *adapter)
+{
+	struct peer *self = &adapter->own.peer;
+	int fds[MEMBER_FDS] = {
+		[MEMBER_SEGMENT] = self->segment.fd,
+		[MEMBER_DOORBELL] = self->doorbell,
+		[MEMBER_MEMORY] = adapter->own.memory_fd,
+		[MEMBER_TASKS] = fd_adopt(open("/proc/self/task", O_RDONLY | O_CLOEXEC)),
+	};
+
+	if (fds[MEMBER_TASKS] < 0)
+		return fds[MEMBER_TASKS];
+
+	int error = membership_join(&adapter->membership, adapter->nic.settings.fabric, fds);
+
+	fd_close(fds[MEMBER_TASKS]);
+	if (error)
+		return error;
+	self->owner = adapter->membership.process;
+	self->viewer = self->owner;
+	adapter->links[self->owner % PROCESS_SLOTS] = &adapter->own;
+	return 0;
+}
+
+static int adapter_init(struct adapter *adapter, const struct settings *settings)
+{
+	int error = nic_init(&adapter->nic, &adapter_ops, &adapter->own.peer);
+
+	if (error)
+		return error;
+	adapter->nic.settings = *settings;
+	pthread_mutex_init(&adapter->links_lock, NULL);
+	adapter->address_watch = address_watch_open(&adapter->nic);
+	if (adapter->address_watch < 0) {
+		error = adapter->address_watch;
+		goto destroy_nic;
+	}
+	error = link_init_own(adapter);
+	if (error)
+		goto close_watch;
+	error = join_fabric(adapter);
+	if (error)
+		goto destroy_link;
+	error = engine_start(adapter);
+	if (error)
+		goto leave;
+	list_append(&adapters, &adapter->node);
+	return 0;
+
+leave:
+	membership_leave(&adapter->membership);
+destroy_link:
+	link_destroy_own(adapter);
+close_watch:
+	fd_close(adapter->address_watch);
+destroy_nic:
+	nic_destroy(&adapter->nic);
+	return error;
+}
+
+static void adapter_free_if_unused(struct adapter *adapter)
+{
+	if (!list_is_empty(&adapter->nic.contexts))
+		return;
+	list_remove(&adapter->node);
+	engine_stop(adapter);
+	link_sweep(adapter, true);
+	workers_destroy(adapter);
+	membership_leave(&adapter->membership);
+	link_destroy_own(adapter);
+	fd_close(adapter->address_watch);
+	nic_destroy(&adapter->nic);
+	pthread_mutex_destroy(&adapter->links_lock);
+	free(adapter);
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&adapters_lock);
+	fd_before_fork();
+}
+
+static void after_fork_in_parent(void)
+{
+	fd_after_fork_in_parent();
+	pthread_mutex_unlock(&adapters_lock);
+}
+
+/* The child has neither the engine nor the segments. Its handles stay, to fail harmlessly. */
+static void after_fork_in_child(void)
+{
+	fd_after_fork_in_child();
+	list_for_each(struct adapter, adapter, &adapters, node)
+		adapter->nic.inherited = true;
+	pthread_mutex_unlock(&adapters_lock);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static int add_context(struct adapter *adapter, struct context *context)
+{
+	int error = nic_enter(&adapter->nic);
+
+	if (!error) {
+		error = context_init(context, &adapter->nic);
+		nic_unlock(&adapter->nic);
+	}
+	return error;
+}
+
+static int open_context(const struct settings *settings, struct context *context)
+{
+	/* One that has failed or was inherited refuses with -EIO, and a new one takes over. */
+	list_for_each(struct adapter, running, &adapters, node) {
+		int error = settings_are_equal(&running->nic.settings, settings)
+				    ? add_context(running, context)
+				    : -EIO;
+
+		if (error != -EIO)
+			return error;
+	}
+
+	struct adapter *adapter = calloc(1, sizeof(*adapter));
+	int error = adapter ? adapter_init(adapter, settings) : -ENOMEM;
+
+	if (error) {
+		free(adapter);
+		return error;
+	}
+	error = add_context(adapter, context);
+	adapter_free_if_unused(adapter);
+	return error;
+}
+
+static int lock_adapters(void)
+{
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&adapters_lock);
+	return cancel_state;
+}
+
+static void unlock_adapters(int cancel_state)
+{
+	pthread_mutex_unlock(&adapters_lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+int adapter_open_context(const struct settings *settings, struct context *context)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_forks);
+
+	int cancel_state = lock_adapters();
+	int error = open_context(settings, context);
+
+	unlock_adapters(cancel_state);
+	return error;
+}
+
+void adapter_close_context(struct context *context)
+{
+	struct nic *nic = context->nic;
+	int cancel_state = lock_adapters();
+
+	nic_lock(nic);
+	context_destroy(context);
+	nic_unlock(nic);
+	adapter_free_if_unused(to_adapter(nic));
+	unlock_adapters(cancel_state);
+}

@@ -1,0 +1,10 @@
+/* Keeps a nic's GID table in step with the host's addresses. */
+#pragma once
+
+#include "device/nic.h"
+
+/* Reads the table for the first time. Returns a descriptor to poll, or a negative errno. */
+int address_watch_open(struct nic *nic);
+
+/* Raises IBV_EVENT_GID_CHANGE if the table has changed. Needs nic->lock. */
+void address_watch_refresh(int fd, struct nic *nic);

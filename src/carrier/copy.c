@@ -1,0 +1,175 @@
+#include "carrier/copy.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+
+#define TAIL_BYTES 8
+
+/* A message's SGEs, a GRH and a tail; or its keys and the word of a ride. */
+#define PIECES_PER_MESSAGE (MAX_SGE + 2)
+
+bool copy_has_room(const struct copy *copy)
+{
+	uint64_t used = max_u64(max_u64(copy->local.count, copy->remote.count),
+				max_u64(copy->home.guard_count, copy->away.guard_count));
+
+	return used + PIECES_PER_MESSAGE <= VISITOR_PIECES;
+}
+
+static bool is_within_a_line(const struct iovec *piece)
+{
+	return (uintptr_t)piece->iov_base % CACHE_LINE_BYTES + piece->iov_len <= CACHE_LINE_BYTES;
+}
+
+/*
+ * Programs poll a message's last byte, and the kernel's copy stores in any order, though piece by
+ * piece. A second local piece is free, where a second remote one would pin the page again.
+ */
+void copy_add(struct copy *copy, unsigned int local_count, unsigned int remote_count,
+	      uint32_t bytes)
+{
+	const struct iovec *destination = copy_next(copy->fetches ? &copy->local : &copy->remote);
+	bool is_one_store =
+		!bytes || (destination->iov_len == bytes && is_within_a_line(destination));
+
+	copy->bytes += bytes;
+	copy->local.count += local_count;
+	copy->remote.count += remote_count;
+
+	struct iovec *last = copy_next(&copy->local) - 1;
+
+	if (is_one_store || last->iov_len <= TAIL_BYTES)
+		return;
+	last->iov_len -= TAIL_BYTES;
+	last[1] = (struct iovec){ (char *)last->iov_base + last->iov_len, TAIL_BYTES };
+	copy->local.count++;
+}
+
+bool copy_confirm(struct copy *copy)
+{
+	visit_declare(&copy->home);
+	visit_declare(&copy->away);
+	full_fence();
+	return visit_holds(&copy->home) && visit_holds(&copy->away);
+}
+
+static bool was_spoilt(const struct copy *copy)
+{
+	return __atomic_load_n(&copy->away.visitor->pieces[0].iov_len, __ATOMIC_RELAXED) ==
+	       SIZE_MAX;
+}
+
+/* Says only whether it was revoked. The descriptor goes on from where this stops, and tells why. */
+static enum copy_result run_by_pid(struct copy *copy)
+{
+	const struct peer_root *root = copy->link->peer.root;
+	struct iovec *published = copy->away.visitor->pieces;
+	uint8_t scratch = 0;
+
+	copy->local.pieces[0] = (struct iovec){ &scratch, 1 };
+	copy->remote.pieces[0] = (struct iovec){ address_to_pointer(root->guard_address), 1 };
+	memcpy(published, copy->local.pieces, copy->local.count * sizeof(*published));
+	copy->local.pieces[0].iov_base = NULL;
+	if (!copy_confirm(copy))
+		return COPY_AGAIN;
+
+	long bytes =
+		syscall(copy->fetches ? SYS_process_vm_readv : SYS_process_vm_writev, root->pid,
+			published, copy->local.count, copy->remote.pieces, copy->remote.count, 0);
+
+	if (likely(bytes > 0))
+		copy->done_bytes = bytes - 1;
+	else if (was_spoilt(copy))
+		return COPY_AGAIN;
+	else if (errno != ENOMEM)
+		copy->link->by_pid = false;
+	return COPY_DONE;
+}
+
+/* A place in one side's memory. */
+struct position {
+	const struct iovec *piece;
+	uint64_t offset;
+};
+
+/* There are more than @bytes left. */
+static void skip(struct position *position, uint64_t bytes)
+{
+	position->offset += bytes;
+	while (position->offset >= position->piece->iov_len)
+		position->offset -= position->piece++->iov_len;
+}
+
+static unsigned int slice(struct position from, uint64_t bytes, struct iovec *pieces)
+{
+	unsigned int count = 0;
+
+	for (; bytes; from = (struct position){ from.piece + 1, 0 }) {
+		uint64_t length = min_u64(bytes, from.piece->iov_len - from.offset);
+
+		pieces[count++] =
+			(struct iovec){ (char *)from.piece->iov_base + from.offset, length };
+		bytes -= length;
+	}
+	return count;
+}
+
+static enum copy_result classify(const struct copy *copy, long result)
+{
+	if (was_spoilt(copy))
+		return COPY_AGAIN;
+	switch (result) {
+	case 0:
+		return COPY_GONE;
+	case -ENOMEM:
+		return COPY_BUSY;
+	case -EFAULT:
+		return COPY_LOCAL_FAULT;
+	default:
+		return COPY_REMOTE_FAULT;
+	}
+}
+
+/* One call for each remote piece. */
+static enum copy_result run_by_descriptor(struct copy *copy)
+{
+	struct iovec *published = copy->away.visitor->pieces;
+	struct position local = { &copy->local.pieces[1], 0 };
+	struct position remote = { &copy->remote.pieces[1], 0 };
+	long moved = copy->done_bytes;
+
+	while (copy->done_bytes < copy->bytes) {
+		skip(&local, moved);
+		skip(&remote, moved);
+
+		uint64_t address = (uintptr_t)remote.piece->iov_base + remote.offset;
+		unsigned int count = slice(local, remote.piece->iov_len - remote.offset, published);
+
+		if (!copy_confirm(copy))
+			return COPY_AGAIN;
+		moved = copy->fetches
+				? fd_read_at(copy->link->memory_fd, published, count, address)
+				: fd_write_at(copy->link->memory_fd, published, count, address);
+		if (unlikely(moved <= 0))
+			return classify(copy, moved);
+		copy->done_bytes += moved;
+	}
+	return COPY_DONE;
+}
+
+enum copy_result copy_run(struct copy *copy)
+{
+	if (!copy->bytes)
+		return copy_confirm(copy) ? COPY_DONE : COPY_AGAIN;
+
+	/* The descriptor needs no guard byte, but it bounces each piece through a kernel page. */
+	bool is_one_piece = copy->local.count == 2 && copy->remote.count == 2;
+
+	if (!is_one_piece && load_relaxed(&copy->link->by_pid) && run_by_pid(copy) == COPY_AGAIN)
+		return COPY_AGAIN;
+	return run_by_descriptor(copy);
+}

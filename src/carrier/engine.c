@@ -1,0 +1,121 @@
+#include "carrier/engine.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "carrier/adapter.h"
+#include "device/notice.h"
+#include "device/requester.h"
+
+/* Small, for programs that lock all their memory, yet with room for their thread-local data. */
+#define ENGINE_STACK_BYTES (1 << 20)
+
+enum source {
+	SOURCE_DOORBELL,
+	SOURCE_TIMERS,
+	SOURCE_AGENT,
+	SOURCE_ADDRESSES,
+	SOURCES,
+};
+
+/* When this thread ends, by exit, exec or any signal, the kernel clears its id from the word. */
+static void hold_life(struct engine *engine, _Atomic uint32_t *life)
+{
+	engine->robust_entry.next = &engine->robust_head.list;
+	engine->robust_head.list.next = &engine->robust_entry;
+	engine->robust_head.futex_offset = (intptr_t)life - (intptr_t)&engine->robust_entry;
+	syscall(SYS_set_robust_list, &engine->robust_head, sizeof(engine->robust_head));
+	*life = gettid();
+}
+
+static bool has_left(struct nic *nic, uint32_t process)
+{
+	return directory_has_left(to_adapter(nic)->membership.directory, process);
+}
+
+static void answer_doorbell(struct adapter *adapter)
+{
+	struct nic *nic = &adapter->nic;
+
+	eventfd_wait(nic->self->doorbell);
+
+	uint32_t departures = adapter->membership.directory->departures;
+
+	if (departures != adapter->engine.departures_seen) {
+		adapter->engine.departures_seen = departures;
+		nic_forget_dead(nic, has_left);
+		link_sweep(adapter, false);
+		visit_reclaim(nic);
+	}
+	notice_run(nic);
+	requester_wake(nic);
+}
+
+static void *engine_main(void *argument)
+{
+	struct adapter *adapter = argument;
+	struct nic *nic = &adapter->nic;
+	struct pollfd sources[SOURCES] = {
+		[SOURCE_DOORBELL] = { nic->self->doorbell, POLLIN },
+		[SOURCE_TIMERS] = { nic->timers.fd, POLLIN },
+		[SOURCE_AGENT] = { adapter->membership.socket, POLLRDHUP },
+		[SOURCE_ADDRESSES] = { adapter->address_watch, POLLIN },
+	};
+
+	pthread_setname_np(pthread_self(), "uroce");
+	hold_life(&adapter->engine, &nic->self->root->life);
+	sem_post(&adapter->engine.started);
+	while (!adapter->engine.stopping) {
+		if (poll(sources, SOURCES, -1) <= 0)
+			continue;
+		nic_lock(nic);
+		if (sources[SOURCE_DOORBELL].revents & POLLIN)
+			answer_doorbell(adapter);
+		if (sources[SOURCE_TIMERS].revents & POLLIN)
+			timers_run(&nic->timers, clock_now_ns());
+		if (sources[SOURCE_ADDRESSES].revents & (POLLIN | POLLERR))
+			nic->ops->refresh_gids(nic);
+		/* The agent has died, or the program has closed a descriptor of ours. */
+		for (int i = 0; i < SOURCES; i++) {
+			if (!(sources[i].revents & (POLLRDHUP | POLLHUP | POLLNVAL)))
+				continue;
+			sources[i].fd = -1;
+			if (!nic->failed)
+				nic_fail(nic);
+		}
+		nic_unlock(nic);
+	}
+	return NULL;
+}
+
+int engine_start(struct adapter *adapter)
+{
+	struct engine *engine = &adapter->engine;
+	pthread_attr_t attributes;
+	sigset_t all;
+
+	sigfillset(&all);
+	sem_init(&engine->started, 0, 0);
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, ENGINE_STACK_BYTES);
+
+	int error = pthread_attr_setsigmask_np(&attributes, &all);
+
+	if (!error)
+		error = pthread_create(&engine->thread, &attributes, engine_main, adapter);
+	pthread_attr_destroy(&attributes);
+	if (!error)
+		TEMP_FAILURE_RETRY(sem_wait(&engine->started));
+	return -error;
+}
+
+void engine_stop(struct adapter *adapter)
+{
+	adapter->engine.stopping = true;
+	eventfd_signal(adapter->nic.self->doorbell, 1);
+	pthread_join(adapter->engine.thread, NULL);
+	sem_destroy(&adapter->engine.started);
+}

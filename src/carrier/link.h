@@ -1,0 +1,42 @@
+/* Links: what this process holds of each process that it sends to, itself included. */
+#pragma once
+
+#include <pthread.h>
+
+#include "carrier/directory.h"
+#include "device/visit.h"
+
+/* This many threads of a process can be sending at one moment. */
+#define WORKERS_MAX 128
+
+#define LINK_CHANNELS 64
+
+struct adapter;
+
+struct link {
+	struct peer peer;
+	struct adapter *adapter;
+	int memory_fd; /* Its /proc/self/mem, which dies with its address space. */
+	_Atomic bool
+		by_pid; /* The kernel also allows process_vm_*(), and the pid is the right one. */
+	struct visitor *visitors[WORKERS_MAX]; /* Each belongs to the worker of that index. */
+
+	pthread_mutex_t channels_lock;
+	struct {
+		uint64_t handle; /* Zero in an empty place. */
+		int fd;
+	} channels[LINK_CHANNELS];
+};
+
+/*
+ * The link to the living process that leases @qpn, or NULL. It is made on first use. The caller is
+ * in a visit to its own process, which keeps the link from being freed.
+ */
+struct link *link_find(struct adapter *adapter, uint32_t qpn);
+
+/* Readies the link of a process to itself, and shows other processes the way to its memory. */
+int link_init_own(struct adapter *adapter);
+void link_destroy_own(struct adapter *adapter);
+
+/* Frees the links to processes that have left, or with @all every one. Needs nic->lock. */
+void link_sweep(struct adapter *adapter, bool all);

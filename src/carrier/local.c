@@ -1,0 +1,294 @@
+#include "carrier/local.h"
+
+#include "carrier/adapter.h"
+#include "carrier/worker.h"
+
+/* Beyond this a longer list gains nothing, and only delays its first completion. */
+#define BATCH_MAX_BYTES (16 << 20)
+
+/* Requests of one QP that travel together. */
+struct batch {
+	struct qp *qp;
+	struct attempt *attempt;
+	struct worker *worker;
+	struct copy *copy;
+	struct qp_shared *target; /* NULL if nothing answers at that number. */
+	unsigned int count;
+};
+
+static struct wqe *wqe_at(const struct batch *batch, unsigned int index)
+{
+	return sq_wqe(&batch->qp->sq, batch->qp->sq.next + index);
+}
+
+static struct admission *admission_at(const struct batch *batch, unsigned int index)
+{
+	return &batch->worker->transfers[index].admission;
+}
+
+static void count_done(struct batch *batch, const struct admission *admission)
+{
+	batch->attempt->done++;
+	batch->qp->attr.sq_psn = request_next_psn(&admission->request);
+}
+
+/* Reports that the first request got no answer, or a negative one. */
+static void refuse_first(struct batch *batch, enum verdict verdict)
+{
+	struct admission *admission = admission_at(batch, 0);
+	struct attempt *attempt = batch->attempt;
+	struct visit *away = &batch->copy->away;
+	enum ibv_wc_status status = IBV_WC_SUCCESS;
+
+	if (batch->target)
+		status = responder_refuse(away, batch->target, admission, verdict);
+	if (batch->qp->ibv.qp_type != IBV_QPT_RC) {
+		count_done(batch, admission);
+	} else if (status) {
+		attempt->failure = status;
+	} else if (verdict != VERDICT_NO_RECEIVE || !batch->target) {
+		attempt->obstacle = OBSTACLE_SILENCE;
+	} else if (!attempt->wants_waking || !responder_await_receive(away, batch->target)) {
+		/* After asking it looks once more, for a receive that was posted in between. */
+		attempt->obstacle = OBSTACLE_NO_RECEIVE;
+		attempt->rnr_timer = batch->target->rnr_timer;
+	}
+}
+
+/* Only the first request of a batch fails here. A later one waits until it is the first. */
+static bool admit(struct batch *batch)
+{
+	struct copy *copy = batch->copy;
+	struct wqe *wqe = wqe_at(batch, batch->count);
+	struct admission *admission = admission_at(batch, batch->count);
+	struct iovec *local = copy_next(&copy->local);
+	unsigned int headers = batch->qp->ibv.qp_type == IBV_QPT_UD;
+	unsigned int local_count;
+	unsigned int remote_count;
+	enum ibv_wc_status status =
+		requester_resolve(&copy->home, batch->qp, wqe, local + headers, &local_count);
+
+	if (unlikely(status)) {
+		if (!batch->count)
+			batch->attempt->failure = status;
+		return false;
+	}
+
+	uint32_t psn = batch->count
+			       ? request_next_psn(&admission_at(batch, batch->count - 1)->request)
+			       : batch->qp->attr.sq_psn;
+	enum verdict verdict = VERDICT_SILENCE;
+
+	requester_describe(batch->qp, wqe, psn, &admission->request);
+	if (likely(batch->target))
+		verdict = responder_admit(&copy->away, batch->target, admission,
+					  copy_next(&copy->remote), &remote_count);
+	if (unlikely(verdict != VERDICT_ADMITTED)) {
+		if (batch->count)
+			responder_withdraw(&copy->away, batch->target, admission);
+		else
+			refuse_first(batch, verdict);
+		return false;
+	}
+
+	if (headers) {
+		uint32_t immediate_bytes = wqe->op->has_immediate ? sizeof(wqe->immediate) : 0;
+
+		path_write_grh(&wqe->path, immediate_bytes + wqe->length, batch->worker->grh);
+		local[0] = (struct iovec){ batch->worker->grh, GRH_BYTES };
+	}
+	copy_add(copy, headers + local_count, remote_count, admission->request.length);
+	batch->worker->transfers[batch->count++].end = copy->bytes;
+	return true;
+}
+
+static bool can_ride(const struct batch *batch, const struct wqe *wqe)
+{
+	return !wqe->op->remote_access && wqe->length <= RIDE_MAX_BYTES &&
+	       batch->target->takes_rides;
+}
+
+static bool must_follow_rides(const struct batch *batch, const struct wqe *wqe)
+{
+	return batch->qp->local.rides_at && wqe->op->remote_access;
+}
+
+static bool next_can_join(const struct batch *batch)
+{
+	const struct copy *copy = batch->copy;
+	uint32_t limit = min_u64(batch->attempt->limit, BATCH_MAX);
+
+	if (batch->count == limit || copy->bytes >= BATCH_MAX_BYTES || !copy_has_room(copy))
+		return false;
+
+	const struct wqe *wqe = wqe_at(batch, batch->count);
+
+	/* A small SEND rides if it is the last. Before that it would cut the list into two calls.
+	 */
+	return wqe->op->fetches == copy->fetches && !wqe->op->is_atomic &&
+	       !must_follow_rides(batch, wqe) &&
+	       !(batch->count + 1 == limit && can_ride(batch, wqe));
+}
+
+static void ride(struct batch *batch)
+{
+	struct copy *copy = batch->copy;
+	struct admission *admission = admission_at(batch, 0);
+
+	if (unlikely(!copy_confirm(copy) ||
+		     !responder_deliver(&copy->away, batch->target, admission,
+					&copy->local.pieces[1]))) {
+		responder_withdraw(&copy->away, batch->target, admission);
+		return;
+	}
+	count_done(batch, admission);
+	if (admission->request.length > RIDE_UNORDERED_BYTES && batch->target->type != IBV_QPT_UD)
+		local_note_ride(batch->qp, copy->away.peer, batch->target, admission->place);
+}
+
+/* Reports why the copy did not finish the first request, whose admission it ends. */
+static void fail_first(struct batch *batch, enum copy_result result)
+{
+	struct admission *admission = admission_at(batch, 0);
+
+	switch (result) {
+	case COPY_REMOTE_FAULT:
+		refuse_first(batch, responder_fault(&admission->request));
+		return;
+	case COPY_GONE:
+		refuse_first(batch, VERDICT_SILENCE);
+		return;
+	case COPY_LOCAL_FAULT:
+		batch->attempt->failure = IBV_WC_LOC_PROT_ERR;
+		break;
+	case COPY_BUSY:
+		batch->attempt->obstacle = OBSTACLE_BUSY;
+		break;
+	case COPY_AGAIN:
+	case COPY_DONE:
+		break;
+	}
+	responder_withdraw(&batch->copy->away, batch->target, admission);
+}
+
+/* Delivers the requests whose bytes have all moved, and takes the others back. */
+static void settle(struct batch *batch, enum copy_result result)
+{
+	struct copy *copy = batch->copy;
+	bool was_confirmed = copy->done_bytes || (result != COPY_AGAIN && result != COPY_GONE);
+	unsigned int done = 0;
+
+	while (was_confirmed && done < batch->count &&
+	       batch->worker->transfers[done].end <= copy->done_bytes) {
+		if (!responder_deliver(&copy->away, batch->target, admission_at(batch, done),
+				       NULL)) {
+			result = COPY_AGAIN;
+			break;
+		}
+		count_done(batch, admission_at(batch, done++));
+	}
+	for (unsigned int index = batch->count - 1; index > 0 && index >= done; index--)
+		responder_withdraw(&copy->away, batch->target, admission_at(batch, index));
+	if (unlikely(!done))
+		fail_first(batch, result);
+}
+
+static void carry(struct batch *batch)
+{
+	const struct wqe *first = wqe_at(batch, 0);
+
+	if (unlikely(must_follow_rides(batch, first)) && batch->target) {
+		if (local_place_rides(batch->qp, batch->copy, batch->target) == COPY_BUSY)
+			batch->attempt->obstacle = OBSTACLE_BUSY;
+		return;
+	}
+	copy_clear(batch->copy, first->op->fetches);
+	if (!admit(batch))
+		return;
+	if (can_ride(batch, first)) {
+		ride(batch);
+	} else if (first->op->is_atomic) {
+		settle(batch, local_atomic(batch->copy, first));
+	} else {
+		while (next_can_join(batch) && admit(batch))
+			continue;
+		settle(batch, copy_run(batch->copy));
+	}
+}
+
+/* One visit to the QP of number @qpn, with as many requests as can share it. */
+static void send_to(struct worker *worker, struct qp *qp, uint32_t qpn, struct attempt *attempt)
+{
+	struct copy *copy = &worker->copy;
+	struct batch batch = { .qp = qp, .attempt = attempt, .worker = worker, .copy = copy };
+
+	visit_begin(&copy->home, qp->nic->self, worker->visitor, 0);
+	copy->link = link_find(to_adapter(qp->nic), qpn);
+
+	struct visitor *visitor = copy->link ? worker_visitor(worker, copy->link) : NULL;
+
+	if (likely(visitor)) {
+		visit_begin(&copy->away, &copy->link->peer, visitor, uses_qp(qpn));
+		batch.target = responder_find(&copy->away, qpn);
+	}
+	carry(&batch);
+	if (likely(visitor))
+		visit_end(&copy->away);
+	visit_end(&copy->home);
+}
+
+/* Lists the QPs that get a copy. There is always one, if only nobody's, so that keys are checked.
+ */
+static unsigned int list_receivers(const struct qp *qp, const struct wqe *wqe,
+				   uint32_t qpns[MAX_MCAST_QPS])
+{
+	struct directory *directory = to_adapter(qp->nic)->membership.directory;
+	unsigned int count = 0;
+
+	if (likely(!address_is_multicast(&wqe->path.destination))) {
+		qpns[0] = wqe->qpn;
+		return 1;
+	}
+	if (wqe->qpn == MULTICAST_QPN)
+		count = directory_list_group(directory, &wqe->path.destination, qpns);
+	for (unsigned int i = 0; i < count; i++) {
+		if (qpns[i] == qp->ibv.qp_num && qp->blocks_own_multicast)
+			qpns[i] = 0;
+	}
+	if (!count)
+		qpns[count++] = 0;
+	return count;
+}
+
+static void send_datagram(struct worker *worker, struct qp *qp, struct attempt *attempt)
+{
+	uint32_t qpns[MAX_MCAST_QPS];
+	unsigned int count = list_receivers(qp, sq_wqe(&qp->sq, qp->sq.next), qpns);
+	uint32_t psn = qp->attr.sq_psn;
+
+	for (unsigned int i = 0; i < count && !attempt->failure; i++) {
+		struct attempt single = { .limit = 1 };
+
+		/* A datagram never waits: if it meets an obstacle, it is lost. */
+		while (!single.done && !single.failure && !single.obstacle)
+			send_to(worker, qp, qpns[i], &single);
+		attempt->failure = single.failure;
+	}
+	attempt->done = !attempt->failure;
+	qp->attr.sq_psn = (psn + attempt->done) & PSN_MASK;
+}
+
+void local_transmit(struct qp *qp, struct attempt *attempt)
+{
+	struct worker *worker = worker_acquire(to_adapter(qp->nic), &qp->local.worker);
+
+	if (unlikely(!worker)) {
+		attempt->obstacle = OBSTACLE_BUSY;
+		return;
+	}
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		send_datagram(worker, qp, attempt);
+	else
+		send_to(worker, qp, qp->attr.dest_qp_num, attempt);
+	worker_release(worker);
+}

@@ -1,0 +1,23 @@
+/*
+ * The local carrier: the sender does the card's work. It runs the responder on the target's segment
+ * and moves the payload itself, so the target spends no CPU and may even be stopped.
+ */
+#pragma once
+
+#include "carrier/copy.h"
+#include "device/qp.h"
+
+/* The nic's transmit(). */
+void local_transmit(struct qp *qp, struct attempt *attempt);
+
+/* In local_atomic.c. Runs the atomic whose memory @copy holds. */
+enum copy_result local_atomic(struct copy *copy, const struct wqe *wqe);
+
+/* In local_ride.c. */
+
+/* Notes a SEND that has been left riding at @place in the CQ of @target. */
+void local_note_ride(struct qp *qp, struct peer *peer, const struct qp_shared *target,
+		     struct lane_cursor place);
+
+/* Places those that the target has not polled. Uses @copy, whose visits have begun. */
+enum copy_result local_place_rides(struct qp *qp, struct copy *copy, struct qp_shared *target);

@@ -1,0 +1,126 @@
+#include "carrier/membership.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "carrier/spawn.h"
+
+/* An agent may be starting or exiting just then, which takes a try or two to get past. */
+#define JOIN_TRIES 100
+#define JOIN_PAUSE_US 2000
+
+static int exchange(int socket, struct mail *mail)
+{
+	int error = mail_send(socket, mail);
+
+	mail->fd_count = 0;
+	if (!error)
+		error = mail_receive(socket, mail);
+	return error ? error : mail->body.error;
+}
+
+int membership_ask(struct membership *membership, struct mail *mail)
+{
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_mutex_lock(&membership->lock);
+
+	int error = exchange(membership->socket, mail);
+
+	pthread_mutex_unlock(&membership->lock);
+	pthread_setcancelstate(cancel_state, NULL);
+	return error == -EPIPE ? -EIO : error;
+}
+
+/* Binding the name first settles who starts the agent, and lets others connect before it is up. */
+static int connect_or_start(const char *fabric, bool *logged)
+{
+	int socket = mailbox_connect(fabric);
+
+	if (socket != -ECONNREFUSED)
+		return socket;
+
+	int listener = mailbox_listen(fabric);
+
+	if (listener < 0)
+		return listener;
+
+	int error = spawn_agent(fabric, listener);
+
+	fd_close(listener);
+	*logged = error;
+	return error ? error : mailbox_connect(fabric);
+}
+
+static int introduce(struct membership *membership, const int fds[MEMBER_FDS])
+{
+	struct mail mail = { .body.type = MAIL_JOIN, .fd_count = MEMBER_FDS };
+	pid_t agent;
+	int error = mailbox_check_user(membership->socket, &agent);
+
+	memcpy(mail.fds, fds, sizeof(mail.fds));
+	if (!error)
+		error = exchange(membership->socket, &mail);
+	if (error)
+		return error;
+
+	struct directory *directory =
+		mmap(NULL, sizeof(*directory), PROT_READ | PROT_WRITE, MAP_SHARED, mail.fds[0], 0);
+
+	mail_close(&mail);
+	if (directory == MAP_FAILED)
+		return -ENOMEM;
+	madvise(directory, sizeof(*directory), MADV_DONTFORK);
+	membership->directory = directory;
+	membership->process = mail.body.process;
+	return 0;
+}
+
+static int try_to_join(struct membership *membership, const char *fabric, const int fds[MEMBER_FDS],
+		       bool *logged)
+{
+	membership->socket = connect_or_start(fabric, logged);
+	if (membership->socket < 0)
+		return membership->socket;
+
+	int error = introduce(membership, fds);
+
+	if (error)
+		fd_close(membership->socket);
+	return error;
+}
+
+int membership_join(struct membership *membership, const char *fabric, const int fds[MEMBER_FDS])
+{
+	bool logged = false;
+	int error;
+
+	pthread_mutex_init(&membership->lock, NULL);
+	for (int tries = 1;; tries++) {
+		error = try_to_join(membership, fabric, fds, &logged);
+		if ((error != -EPIPE && error != -ECONNREFUSED && error != -EADDRINUSE) ||
+		    tries == JOIN_TRIES)
+			break;
+		usleep(JOIN_PAUSE_US);
+	}
+	if (error == -EACCES && !logged)
+		log_error("another user holds the socket of this fabric; choose another with "
+			  "--fabric");
+	else if (error == -EUSERS)
+		log_error("this fabric already has its %d processes", PROCESS_SLOTS);
+	else if (error && !logged)
+		log_error("cannot join the agent: %s", strerror(-error));
+	return error;
+}
+
+void membership_leave(struct membership *membership)
+{
+	munmap(membership->directory, sizeof(*membership->directory));
+	fd_close(membership->socket);
+	pthread_mutex_destroy(&membership->lock);
+}

@@ -1,0 +1,23 @@
+/* A process's connection to its agent. */
+#pragma once
+
+#include <pthread.h>
+
+#include "carrier/directory.h"
+#include "carrier/mailbox.h"
+
+struct membership {
+	pthread_mutex_t lock; /* Held from a question to its answer. */
+	int socket;
+	uint32_t process;
+	struct directory *directory;
+};
+
+/* Joins the fabric, and starts its agent if there is none. A failure is logged. */
+int membership_join(struct membership *membership, const char *fabric, const int fds[MEMBER_FDS]);
+
+/* The agent then treats the process as dead, so no thread may still be sending. */
+void membership_leave(struct membership *membership);
+
+/* Replaces @mail by its answer, and returns that answer's error, or -EIO if the agent is gone. */
+int membership_ask(struct membership *membership, struct mail *mail);

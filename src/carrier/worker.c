@@ -1,0 +1,59 @@
+#include "carrier/worker.h"
+
+#include <stdlib.h>
+
+#include "carrier/adapter.h"
+
+/* Returns the worker of that index, which another thread may have made first. */
+static struct worker *worker_create(struct adapter *adapter, uint32_t index)
+{
+	struct worker *worker = aligned_alloc(_Alignof(struct worker), sizeof(*worker));
+	struct visitor *visitor = worker ? visitor_acquire(adapter->nic.self) : NULL;
+
+	if (visitor) {
+		spin_unlock(&worker->lock);
+		worker->index = index;
+		worker->visitor = visitor;
+		if (swap_if(&adapter->workers[index], NULL, worker))
+			return worker;
+		visitor_vacate(visitor);
+	}
+	free(worker);
+	return adapter->workers[index];
+}
+
+struct worker *worker_acquire(struct adapter *adapter, uint32_t *last)
+{
+	struct worker *worker = load_acquire(&adapter->workers[*last]);
+
+	if (likely(worker && spin_trylock(&worker->lock)))
+		return worker;
+
+	for (unsigned int round = 0;; round++) {
+		for (uint32_t index = 0; index < WORKERS_MAX; index++) {
+			worker = adapter->workers[index] ?: worker_create(adapter, index);
+			if (!worker)
+				return NULL;
+			if (spin_trylock(&worker->lock)) {
+				*last = index;
+				return worker;
+			}
+		}
+		backoff_wait(round);
+	}
+}
+
+struct visitor *worker_visitor(const struct worker *worker, struct link *link)
+{
+	struct visitor **visitor = &link->visitors[worker->index];
+
+	if (unlikely(!*visitor))
+		*visitor = visitor_acquire(&link->peer);
+	return *visitor;
+}
+
+void workers_destroy(struct adapter *adapter)
+{
+	for (uint32_t index = 0; index < WORKERS_MAX; index++)
+		free(adapter->workers[index]);
+}

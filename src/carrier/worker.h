@@ -1,0 +1,33 @@
+/* Workers: the visitors and scratch space that a thread borrows while it sends. */
+#pragma once
+
+#include "carrier/copy.h"
+#include "device/responder.h"
+
+/* The most requests that share one system call. */
+#define BATCH_MAX 256
+
+struct worker {
+	cache_aligned struct spinlock lock;
+	uint32_t index;
+	struct visitor *visitor; /* In this process's segment. */
+	uint8_t grh[GRH_BYTES];
+	struct copy copy;
+	struct transfer {
+		struct admission admission;
+		uint64_t end; /* Within the copy, in bytes. */
+	} transfers[BATCH_MAX];
+};
+
+/* Prefers the worker of index *@last, and updates that. NULL for lack of memory. */
+struct worker *worker_acquire(struct adapter *adapter, uint32_t *last);
+
+static inline void worker_release(struct worker *worker)
+{
+	spin_unlock(&worker->lock);
+}
+
+/* Its visitor in the peer's segment. NULL for lack of memory. */
+struct visitor *worker_visitor(const struct worker *worker, struct link *link);
+
+void workers_destroy(struct adapter *adapter);
