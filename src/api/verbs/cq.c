@@ -1,0 +1,158 @@
+/* Completion queues and channels. */
+#include <stdlib.h>
+
+#include "api/verbs/abi.h"
+#include "carrier/adapter.h"
+#include "device/cq.h"
+#include "device/requester.h"
+
+/* Senders in other processes signal the channel themselves, so the agent must have it. */
+static int channel_publish(struct channel *channel, struct ibv_context *context)
+{
+	int error = channel_init(channel, context);
+
+	if (error)
+		return error;
+
+	struct mail mail = { .body.type = MAIL_CHANNEL_ADD,
+			     .fd_count = 1,
+			     .fds = { channel->ibv.fd } };
+
+	error = membership_ask(&to_adapter(nic_of(context))->membership, &mail);
+	if (error)
+		channel_destroy(channel);
+	channel->handle = mail.body.handle;
+	return error;
+}
+
+void channel_withdraw(struct channel *channel)
+{
+	struct mail mail = { .body = { .type = MAIL_CHANNEL_REMOVE, .handle = channel->handle } };
+
+	membership_ask(&to_adapter(nic_of(channel->ibv.context))->membership, &mail);
+	channel_destroy(channel);
+}
+
+struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct channel *channel = calloc(1, sizeof(*channel));
+
+	return as_object(channel,
+			 channel ? with_nic(context, channel_publish(channel, context)) : -ENOMEM);
+}
+
+int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	int error = with_nic(channel->context,
+			     channel->refcnt ? -EBUSY : (channel_withdraw(to_channel(channel)), 0));
+
+	if (!error)
+		free(to_channel(channel));
+	return as_errno(error);
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct cq *cq = calloc(1, sizeof(*cq));
+	int error = cq ? with_nic(context, cq_init(cq, context, attr)) : -ENOMEM;
+
+	if (!error)
+		cq_ex_install(&cq->ex);
+	return as_object(cq, error);
+}
+
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int entries, void *cq_context,
+			     struct ibv_comp_channel *channel, int vector)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = entries,
+		.cq_context = cq_context,
+		.channel = channel,
+		.comp_vector = vector,
+	};
+
+	return ibv_cq_ex_to_cq(create_cq_ex(context, &attr));
+}
+
+int ibv_resize_cq(struct ibv_cq *cq, int entries)
+{
+	return as_errno(with_nic(cq->context, cq_resize(to_cq(cq), entries)));
+}
+
+static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
+{
+	if (attr->attr_mask & ~IBV_CQ_ATTR_MODERATE)
+		return as_errno(-EINVAL);
+	if (!attr->attr_mask)
+		return 0;
+	return as_errno(with_nic(cq->context, channel_moderate(to_cq(cq), attr->moderate.cq_count,
+							       attr->moderate.cq_period)));
+}
+
+int ibv_destroy_cq(struct ibv_cq *ibv)
+{
+	struct cq *cq = to_cq(ibv);
+	int error = with_nic(ibv->context, cq_destroy(cq));
+
+	if (error)
+		return as_errno(error);
+	event_await_acknowledgements(to_context(ibv->context), &cq->subscription.events);
+	event_await_acknowledgements(to_context(ibv->context), &cq->events);
+	free(cq);
+	return 0;
+}
+
+static int poll_cq(struct ibv_cq *ibv, int max, struct ibv_wc *wc)
+{
+	struct cq *cq = to_cq(ibv);
+	uint64_t timestamp_ns;
+
+	if (unlikely(cq->nic->inherited))
+		return -as_errno(-EIO);
+
+	int count = cq_poll(cq, max, wc, &timestamp_ns);
+
+	if (!count)
+		requester_help(cq->nic);
+	return count;
+}
+
+static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+	struct cq *cq = to_cq(ibv);
+
+	if (cq->nic->inherited)
+		return as_errno(-EIO);
+	if (ibv->channel)
+		arming_arm(&cq->shared->arming,
+			   solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_NEXT);
+	return 0;
+}
+
+int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **ibv, void **cq_context)
+{
+	struct cq *cq;
+	int error = nic_of(channel->context)->inherited
+			    ? -EIO
+			    : channel_get_event(to_channel(channel), &cq);
+
+	if (error)
+		return as_minus_one(error);
+	*ibv = &cq->ibv;
+	*cq_context = cq->ibv.cq_context;
+	return 0;
+}
+
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
+{
+	if (!to_cq(cq)->nic->inherited)
+		event_acknowledge(to_context(cq->context), &to_cq(cq)->subscription.events, count);
+}
+
+void cq_ops_install(struct verbs_context *context)
+{
+	context->create_cq_ex = create_cq_ex;
+	context->modify_cq = modify_cq;
+	context->context.ops.poll_cq = poll_cq;
+	context->context.ops.req_notify_cq = req_notify_cq;
+}

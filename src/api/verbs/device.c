@@ -1,0 +1,204 @@
+/* Listing, opening and closing devices, and their asynchronous events. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sysinfo.h>
+
+#include "api/verbs/abi.h"
+#include "carrier/adapter.h"
+#include "carrier/multicast.h"
+#include "device/cq.h"
+#include "device/notice.h"
+#include "device/srq.h"
+
+/* Never freed: programs go on using a device after its list, and some free() the list itself. */
+struct device {
+	struct ibv_device ibv;
+	struct settings settings;
+	uint64_t node_guid;
+	struct device *next;
+};
+
+static _Atomic(struct device *) devices;
+
+static const struct device *to_device(const struct ibv_device *device)
+{
+	return container_of(device, struct device, ibv);
+}
+
+void *as_object(void *object, int error)
+{
+	if (!error)
+		return object;
+	free(object);
+	errno = -error;
+	return NULL;
+}
+
+static int device_init(struct device *device, const struct settings *settings)
+{
+	struct ibv_device *ibv = &device->ibv;
+	const char *name = settings->persona->device_name;
+	struct gid_table gids;
+	int error = gid_table_read(&gids);
+
+	if (error)
+		return error;
+	ibv->node_type = IBV_NODE_CA;
+	ibv->transport_type = IBV_TRANSPORT_IB;
+	snprintf(ibv->name, sizeof(ibv->name), "%s", name);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs0");
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs0");
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
+	device->settings = *settings;
+	device->node_guid = gid_table_node_guid(&gids);
+
+	/* With no lock, which a fork could catch held. A race only lists the device twice here. */
+	device->next = devices;
+	while (!atomic_compare_exchange_weak(&devices, &device->next, device))
+		continue;
+	return 0;
+}
+
+static int find_device(struct ibv_device **found)
+{
+	struct settings settings;
+	struct device *device = devices;
+	int error = settings_from_environment(&settings);
+
+	if (error)
+		return error;
+	while (device && !settings_are_equal(&device->settings, &settings))
+		device = device->next;
+	if (!device) {
+		device = calloc(1, sizeof(*device));
+		error = device ? device_init(device, &settings) : -ENOMEM;
+	}
+	*found = as_object(device, error);
+	return error;
+}
+
+struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
+	int error = list ? find_device(&list[0]) : -ENOMEM;
+
+	if (count)
+		*count = !error;
+	return as_object(list, error);
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+uint64_t device_node_guid(const struct ibv_device *device)
+{
+	return to_device(device)->node_guid;
+}
+
+__be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return device_node_guid(device);
+}
+
+/* The index is the kernel's, and the kernel does not know this device. */
+int ibv_get_device_index(struct ibv_device *device)
+{
+	return -1;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct context *context = calloc(1, sizeof(*context));
+	int error = context ? adapter_open_context(&to_device(device)->settings, context) : -ENOMEM;
+
+	if (error)
+		return as_object(context, error);
+
+	struct verbs_context *verbs = &context->verbs;
+
+	verbs->sz = sizeof(*verbs);
+	verbs->context.device = device;
+	verbs->context.cmd_fd = -1;
+	verbs->context.num_comp_vectors = get_nprocs_conf();
+	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED; // NOLINT(performance-no-int-to-ptr)
+	query_ops_install(verbs);
+	cq_ops_install(verbs);
+	qp_ops_install(verbs);
+	post_ops_install(verbs);
+	return &verbs->context;
+}
+
+#define DESTROY_ALL(context, kind, type, destroy)                                                  \
+	list_for_each(type, object, &(context)->objects[kind], node) {                             \
+		destroy(object);                                                                   \
+		free(object);                                                                      \
+	}
+
+/* As the kernel does when a program closes its device with objects still there. */
+static int destroy_objects(struct context *context)
+{
+	list_for_each(struct qp, qp, &context->objects[OBJECT_QP], node)
+		multicast_detach_all(qp);
+	DESTROY_ALL(context, OBJECT_QP, struct qp, qp_destroy)
+	DESTROY_ALL(context, OBJECT_SRQ, struct srq, srq_destroy)
+	DESTROY_ALL(context, OBJECT_AH, struct ah, ah_destroy)
+	DESTROY_ALL(context, OBJECT_MR, struct mr, mr_destroy)
+	DESTROY_ALL(context, OBJECT_CQ, struct cq, cq_destroy)
+	DESTROY_ALL(context, OBJECT_CHANNEL, struct channel, channel_withdraw)
+	DESTROY_ALL(context, OBJECT_PD, struct pd, pd_destroy)
+	return 0;
+}
+
+/* A context that was inherited through fork holds nothing but memory, and its locks may be held. */
+int ibv_close_device(struct ibv_context *ibv)
+{
+	struct context *context = to_context(ibv);
+
+	if (!with_nic(ibv, destroy_objects(context))) {
+		adapter_close_context(context);
+		free(context);
+	}
+	return 0;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	int error = with_nic(context, (notice_run(nic_of(context)), 0));
+
+	return as_minus_one(error ? error : event_get(to_context(context), event));
+}
+
+static void acknowledge(struct ibv_context *context, struct event_count *count)
+{
+	if (!nic_of(context)->inherited)
+		event_acknowledge(to_context(context), count, 1);
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		acknowledge(event->element.cq->context, &to_cq(event->element.cq)->events);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		acknowledge(event->element.qp->context, &to_qp(event->element.qp)->events);
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		acknowledge(event->element.srq->context, &to_srq(event->element.srq)->events);
+		break;
+	default: /* The rest name no object, or are never raised. */
+		break;
+	}
+}

@@ -1,0 +1,213 @@
+/*
+ * Posting with ibv_wr_*(). Builders and setters cannot fail, so the first error is kept, the rest
+ * of the list is ignored, and ibv_wr_complete() reports it and posts nothing.
+ */
+#include "api/verbs/abi.h"
+#include "device/qp.h"
+
+static struct qp *from_ex(struct ibv_qp_ex *qp)
+{
+	return container_of(qp, struct qp, ex);
+}
+
+static void wr_start(struct ibv_qp_ex *ex)
+{
+	struct qp *qp = from_ex(ex);
+
+	/* In a forked child the lock may be held for ever. */
+	if (likely(!qp->nic->inherited))
+		spin_lock(&qp->sq.posting_lock);
+	qp->sq.error = qp->nic->inherited ? -EIO : 0;
+}
+
+static void wr_abort(struct ibv_qp_ex *ex)
+{
+	from_ex(ex)->sq.staged = 0;
+	spin_unlock(&from_ex(ex)->sq.posting_lock);
+}
+
+static int wr_complete(struct ibv_qp_ex *ex)
+{
+	struct qp *qp = from_ex(ex);
+	struct sq *sq = &qp->sq;
+	int error = sq->error;
+
+	for (uint32_t i = 0; !error && i < sq->staged; i++)
+		error = sq_check(sq_wqe(sq, sq->posted + i), qp->ibv.qp_type);
+	if (!error)
+		error = requester_post(qp);
+	wr_abort(ex);
+	return as_errno(error);
+}
+
+/* The request that a setter applies to. NULL if the list has failed. */
+static struct wqe *current(struct sq *sq)
+{
+	if (unlikely(!sq->error && !sq->staged))
+		sq->error = -EINVAL;
+	return unlikely(sq->error) ? NULL : sq_wqe(sq, sq->posted + sq->staged - 1);
+}
+
+/* Begins a request with all that builders give but an atomic's operands. NULL as for current(). */
+static struct wqe *build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
+			 uint64_t address, __be32 immediate)
+{
+	struct sq *sq = &from_ex(ex)->sq;
+	struct wqe *wqe;
+
+	if (unlikely(sq->error))
+		return NULL;
+	sq->error = sq_begin(sq, opcode_find(opcode, ex->qp_base.qp_type), ex->wr_id, ex->wr_flags,
+			     &wqe);
+	if (unlikely(sq->error))
+		return NULL;
+	sq->staged++;
+	wqe->key = rkey;
+	wqe->address = address;
+	wqe->immediate = immediate;
+	return wqe;
+}
+
+static void wr_send(struct ibv_qp_ex *ex)
+{
+	build(ex, IBV_WR_SEND, 0, 0, 0);
+}
+
+static void wr_send_imm(struct ibv_qp_ex *ex, __be32 immediate)
+{
+	build(ex, IBV_WR_SEND_WITH_IMM, 0, 0, immediate);
+}
+
+static void wr_rdma_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
+{
+	build(ex, IBV_WR_RDMA_WRITE, rkey, address, 0);
+}
+
+static void wr_rdma_write_imm(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			      __be32 immediate)
+{
+	build(ex, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, immediate);
+}
+
+static void wr_rdma_read(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
+{
+	build(ex, IBV_WR_RDMA_READ, rkey, address, 0);
+}
+
+static void wr_atomic_cmp_swp(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			      uint64_t compare, uint64_t swap)
+{
+	struct wqe *wqe = build(ex, IBV_WR_ATOMIC_CMP_AND_SWP, rkey, address, 0);
+
+	if (wqe) {
+		wqe->compare_add = compare;
+		wqe->swap = swap;
+	}
+}
+
+static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address, uint64_t add)
+{
+	struct wqe *wqe = build(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, address, 0);
+
+	if (wqe)
+		wqe->compare_add = add;
+}
+
+static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address,
+			    const void *value)
+{
+	struct sq *sq = &from_ex(ex)->sq;
+	struct wqe *wqe = build(ex, IBV_WR_ATOMIC_WRITE, rkey, address, 0);
+
+	if (wqe)
+		sq->error = sq_add_inline(sq, wqe, value, ATOMIC_BYTES);
+}
+
+static void wr_set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *sges)
+{
+	struct sq *sq = &from_ex(ex)->sq;
+	struct wqe *wqe = current(sq);
+
+	if (wqe)
+		sq->error = sq_set_sges(sq, wqe, sges, count);
+}
+
+static void wr_set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
+{
+	wr_set_sge_list(ex, 1, &(struct ibv_sge){ address, length, lkey });
+}
+
+static void wr_set_inline_data(struct ibv_qp_ex *ex, void *data, size_t bytes)
+{
+	struct sq *sq = &from_ex(ex)->sq;
+	struct wqe *wqe = current(sq);
+
+	if (wqe)
+		sq->error = sq_add_inline(sq, wqe, data, bytes);
+}
+
+static void wr_set_inline_data_list(struct ibv_qp_ex *ex, size_t count,
+				    const struct ibv_data_buf *buffers)
+{
+	for (size_t i = 0; i < count; i++)
+		wr_set_inline_data(ex, buffers[i].addr, buffers[i].length);
+}
+
+static void wr_set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)
+{
+	struct sq *sq = &from_ex(ex)->sq;
+	struct wqe *wqe = current(sq);
+
+	if (wqe)
+		sq->error = sq_set_destination(wqe, ah, qpn, qkey);
+}
+
+/* Creating a QP for these operations is refused, but the inline verbs call them unchecked. */
+static void refuse(struct ibv_qp_ex *ex)
+{
+	struct sq *sq = &from_ex(ex)->sq;
+
+	if (!sq->error)
+		sq->error = -EOPNOTSUPP;
+}
+
+static void refuse_with_number(struct ibv_qp_ex *ex, uint32_t number)
+{
+	refuse(ex);
+}
+
+static void refuse_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
+			   const struct ibv_mw_bind_info *info)
+{
+	refuse(ex);
+}
+
+static void refuse_send_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_bytes, uint16_t mss)
+{
+	refuse(ex);
+}
+
+void wr_install(struct ibv_qp_ex *qp)
+{
+	qp->wr_start = wr_start;
+	qp->wr_complete = wr_complete;
+	qp->wr_abort = wr_abort;
+	qp->wr_send = wr_send;
+	qp->wr_send_imm = wr_send_imm;
+	qp->wr_rdma_write = wr_rdma_write;
+	qp->wr_rdma_write_imm = wr_rdma_write_imm;
+	qp->wr_rdma_read = wr_rdma_read;
+	qp->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
+	qp->wr_atomic_fetch_add = wr_atomic_fetch_add;
+	qp->wr_atomic_write = wr_atomic_write;
+	qp->wr_set_sge = wr_set_sge;
+	qp->wr_set_sge_list = wr_set_sge_list;
+	qp->wr_set_inline_data = wr_set_inline_data;
+	qp->wr_set_inline_data_list = wr_set_inline_data_list;
+	qp->wr_set_ud_addr = wr_set_ud_addr;
+	qp->wr_bind_mw = refuse_bind_mw;
+	qp->wr_local_inv = refuse_with_number;
+	qp->wr_send_inv = refuse_with_number;
+	qp->wr_set_xrc_srqn = refuse_with_number;
+	qp->wr_send_tso = refuse_send_tso;
+}
