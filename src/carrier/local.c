@@ -108,11 +108,6 @@ static bool can_ride(const struct batch *batch, const struct wqe *wqe)
 	       batch->target->takes_rides;
 }
 
-static bool must_follow_rides(const struct batch *batch, const struct wqe *wqe)
-{
-	return batch->qp->local.rides_at && wqe->op->remote_access;
-}
-
 static bool next_can_join(const struct batch *batch)
 {
 	const struct copy *copy = batch->copy;
@@ -126,7 +121,7 @@ static bool next_can_join(const struct batch *batch)
 	/* A small SEND rides if it is the last. Before that it would cut the list into two calls.
 	 */
 	return wqe->op->fetches == copy->fetches && !wqe->op->is_atomic &&
-	       !must_follow_rides(batch, wqe) &&
+
 	       !(batch->count + 1 == limit && can_ride(batch, wqe));
 }
 
@@ -197,7 +192,7 @@ static void carry(struct batch *batch)
 {
 	const struct wqe *first = wqe_at(batch, 0);
 
-	if (unlikely(must_follow_rides(batch, first)) && batch->target) {
+	if (batch->qp->local.rides_at && batch->target && !can_ride(batch, first)) {
 		if (local_place_rides(batch->qp, batch->copy, batch->target) == COPY_BUSY)
 			batch->attempt->obstacle = OBSTACLE_BUSY;
 		return;

@@ -1,6 +1,6 @@
 /*
- * A SEND that rides is placed when it is polled. A later WRITE, READ or atomic of its connection
- * must find it in place all the same, so the sender first places those that are still riding.
+ * A SEND that rides is placed when it is polled. A later request of its connection that reaches
+ * memory directly must find it in place all the same, so the sender first places what still rides.
  */
 #include "carrier/local.h"
 

@@ -19,7 +19,7 @@
 /* Up to here two copies through shared memory beat one system call. */
 #define RIDE_MAX_BYTES 4096
 
-/* A larger ride is placed before a later one-sided operation of its connection runs. */
+/* A larger ride is placed before a later request of its connection reaches memory directly. */
 #define RIDE_UNORDERED_BYTES 64
 
 enum entry_kind {
