@@ -8,8 +8,8 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,6 +29,13 @@ struct plan {
 	const char *fabric;
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
+};
+
+/* In a shared mapping, because valgrind turns the helper into a fork and picks its exit status. */
+struct helper {
+	char stack[HELPER_STACK_BYTES];
+	struct plan *plan;
+	int error;
 };
 
 static void find_command(char path[PATH_MAX])
@@ -63,15 +70,17 @@ static void plan_attributes(posix_spawnattr_t *attributes)
 
 static int helper_main(void *argument)
 {
-	struct plan *plan = argument;
+	struct helper *helper = argument;
+	struct plan *plan = helper->plan;
 	const char *arguments[] = {
 		"uroce", "agent", "--fabric", plan->fabric, "--listener", LISTENER_FD_TEXT, NULL,
 	};
 	char *environment[] = { NULL };
 	pid_t agent;
 
-	return posix_spawn(&agent, plan->path, &plan->actions, &plan->attributes,
-			   (char **)arguments, environment);
+	helper->error = posix_spawn(&agent, plan->path, &plan->actions, &plan->attributes,
+				    (char **)arguments, environment);
+	return 0;
 }
 
 /*
@@ -81,25 +90,30 @@ static int helper_main(void *argument)
  */
 static int run_helper(struct plan *plan)
 {
-	char *stack = malloc(HELPER_STACK_BYTES);
+	struct helper *helper = mmap(NULL, sizeof(*helper), PROT_READ | PROT_WRITE,
+				     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	sigset_t all;
 	sigset_t saved;
-	int status = 0;
 
-	if (!stack)
-		return ENOMEM;
+	if (helper == MAP_FAILED)
+		return errno;
+	helper->plan = plan;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 
-	pid_t helper =
-		__clone(helper_main, stack + HELPER_STACK_BYTES, CLONE_VM | CLONE_VFORK, plan);
-	int error = helper < 0 ? errno : 0;
+	pid_t pid = __clone(helper_main, helper->stack + sizeof(helper->stack),
+			    CLONE_VM | CLONE_VFORK, helper);
 
-	if (!error)
-		waitpid(helper, &status, __WALL);
+	if (pid < 0)
+		helper->error = errno;
+	else
+		waitpid(pid, NULL, __WALL);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	free(stack);
-	return error ? error : WEXITSTATUS(status);
+
+	int error = helper->error;
+
+	munmap(helper, sizeof(*helper));
+	return error;
 }
 
 int spawn_agent(const char *fabric, int listener)
