@@ -18,19 +18,19 @@ static size_t chunk_bytes(unsigned int chunk)
 	return segment_chunk_start(chunk + 1) - segment_chunk_start(chunk);
 }
 
-char *segment_map_chunk(struct segment *segment, unsigned int chunk)
+uintptr_t segment_map_chunk(struct segment *segment, unsigned int chunk)
 {
-	char *winner = NULL;
+	uint64_t start = segment_chunk_start(chunk);
 	char *base = mmap(NULL, chunk_bytes(chunk), PROT_READ | PROT_WRITE, MAP_SHARED, segment->fd,
-			  (off_t)segment_chunk_start(chunk));
+			  (off_t)start);
 
 	if (base == MAP_FAILED)
-		return NULL;
+		return 0;
 	madvise(base, chunk_bytes(chunk), MADV_DONTFORK);
-	if (atomic_compare_exchange_strong(&segment->chunks[chunk], &winner, base))
-		return base;
-	munmap(base, chunk_bytes(chunk));
-	return winner;
+	if ((uintptr_t)base == start ||
+	    !swap_if(&segment->origins[chunk], 0, (uintptr_t)base - start))
+		munmap(base, chunk_bytes(chunk));
+	return segment->origins[chunk];
 }
 
 int segment_attach(struct segment *segment, int fd)
@@ -77,8 +77,11 @@ int segment_create(struct segment *segment, size_t root_bytes)
 void segment_close(struct segment *segment)
 {
 	for (unsigned int chunk = 0; chunk < SEGMENT_CHUNKS; chunk++) {
-		if (segment->chunks[chunk])
-			munmap(segment->chunks[chunk], chunk_bytes(chunk));
+		uintptr_t origin = segment->origins[chunk];
+
+		if (origin)
+			munmap(address_to_pointer(origin + segment_chunk_start(chunk)),
+			       chunk_bytes(chunk));
 	}
 	fd_close(segment->fd);
 	*segment = (struct segment){ .fd = -1 };

@@ -28,7 +28,8 @@ struct segment_header {
 /* One process's view. */
 struct segment {
 	int fd;
-	_Atomic(char *) chunks[SEGMENT_CHUNKS];
+	/* For each chunk, its address less its offset in the file. Zero until it is mapped. */
+	_Atomic uintptr_t origins[SEGMENT_CHUNKS];
 };
 
 /* Makes a segment whose first @root_bytes, which begin with the header, are the caller's. */
@@ -40,16 +41,17 @@ int segment_attach(struct segment *segment, int fd);
 void segment_close(struct segment *segment);
 
 /* Returns a zeroed block or NULL. It is aligned to a line, and to a page if it fills one. */
-void *segment_alloc(struct segment *segment, size_t bytes, segment_ref *ref);
+rarely_called void *segment_alloc(struct segment *segment, size_t bytes, segment_ref *ref);
 
 /* @bytes is as given to segment_alloc(). Large blocks go back to the system. */
 void segment_free(struct segment *segment, segment_ref ref, size_t bytes);
 
-char *segment_map_chunk(struct segment *segment, unsigned int chunk);
+/* Returns the chunk's origin, or zero. */
+rarely_called uintptr_t segment_map_chunk(struct segment *segment, unsigned int chunk);
 
 static inline void *segment_root(const struct segment *segment)
 {
-	return load_relaxed(&segment->chunks[0]);
+	return address_to_pointer(load_relaxed(&segment->origins[0]));
 }
 
 static inline uint64_t segment_offset(segment_ref ref)
@@ -59,7 +61,7 @@ static inline uint64_t segment_offset(segment_ref ref)
 
 static inline unsigned int segment_chunk_of(segment_ref ref)
 {
-	return log2_ceil((ref >> SEGMENT_FIRST_CHUNK_BITS) + 1);
+	return 31 ^ __builtin_clz(ref >> (SEGMENT_FIRST_CHUNK_BITS - 1) | 1);
 }
 
 static inline uint64_t segment_chunk_start(unsigned int chunk)
@@ -74,14 +76,14 @@ static inline void *segment_at(struct segment *segment, segment_ref ref)
 		return NULL;
 
 	unsigned int chunk = segment_chunk_of(ref);
-	char *base = load_acquire(&segment->chunks[chunk]);
+	uintptr_t origin = load_acquire(&segment->origins[chunk]);
 
-	if (unlikely(!base)) {
-		base = segment_map_chunk(segment, chunk);
-		if (!base)
+	if (unlikely(!origin)) {
+		origin = segment_map_chunk(segment, chunk);
+		if (!origin)
 			return NULL;
 	}
-	return base + (segment_offset(ref) - segment_chunk_start(chunk));
+	return address_to_pointer(origin + segment_offset(ref));
 }
 
 /* Walks a list of blocks that are linked by a reference named `next`. Declares @item. */

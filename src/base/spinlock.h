@@ -17,9 +17,9 @@ struct spinlock {
 #define BACKOFF_SPIN_ROUNDS 256
 
 /* One round of waiting for another thread: spins at first, then yields, then sleeps. */
-void backoff_wait(unsigned int round);
+rarely_called void backoff_wait(unsigned int round);
 
-void spin_lock_contended(struct spinlock *lock);
+rarely_called void spin_lock_contended(struct spinlock *lock);
 
 static inline bool spin_trylock(struct spinlock *lock)
 {

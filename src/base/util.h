@@ -11,6 +11,11 @@
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/* A fast path is compiled as one function, less what it calls only rarely. */
+#define fast_path __attribute__((flatten))
+#define rarely_called __attribute__((cold, noinline))
+
 #define cache_aligned _Alignas(CACHE_LINE_BYTES)
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)

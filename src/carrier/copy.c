@@ -1,7 +1,6 @@
 #include "carrier/copy.h"
 
 #include <errno.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -63,29 +62,40 @@ static bool was_spoilt(const struct copy *copy)
 	       SIZE_MAX;
 }
 
-/* Says only whether it was revoked. The descriptor goes on from where this stops, and tells why. */
+/*
+ * Says only whether it must be done again. Otherwise the descriptor goes on from where this
+ * stopped, and tells why it did.
+ *
+ * A write is led by a byte of the guard page. A read is spared that cost, because it harms nobody
+ * else: it counts only if the peer turns out to have lived all along.
+ */
 static enum copy_result run_by_pid(struct copy *copy)
 {
 	const struct peer_root *root = copy->link->peer.root;
 	struct iovec *published = copy->away.visitor->pieces;
-	uint8_t scratch = 0;
+	unsigned int first = copy->fetches;
+	unsigned int local_count = copy->local.count - first;
 
-	copy->local.pieces[0] = (struct iovec){ &scratch, 1 };
+	copy->local.pieces[0] = (struct iovec){ &copy->guard_byte, 1 };
 	copy->remote.pieces[0] = (struct iovec){ address_to_pointer(root->guard_address), 1 };
-	memcpy(published, copy->local.pieces, copy->local.count * sizeof(*published));
-	copy->local.pieces[0].iov_base = NULL;
+	for (unsigned int i = 0; i < local_count; i++) {
+		published[i].iov_base = copy->local.pieces[first + i].iov_base;
+		published[i].iov_len = copy->local.pieces[first + i].iov_len;
+	}
 	if (!copy_confirm(copy))
 		return COPY_AGAIN;
 
-	long bytes =
-		syscall(copy->fetches ? SYS_process_vm_readv : SYS_process_vm_writev, root->pid,
-			published, copy->local.count, copy->remote.pieces, copy->remote.count, 0);
+	long bytes = syscall(copy->fetches ? SYS_process_vm_readv : SYS_process_vm_writev,
+			     root->pid, published, local_count, &copy->remote.pieces[first],
+			     copy->remote.count - first, 0);
 
+	if (unlikely(copy->fetches && !link_lives(copy->link)))
+		return COPY_AGAIN;
 	if (likely(bytes > 0))
-		copy->done_bytes = bytes - 1;
+		copy->done_bytes = bytes - !copy->fetches;
 	else if (was_spoilt(copy))
 		return COPY_AGAIN;
-	else if (errno != ENOMEM)
+	else if (errno != ENOMEM && errno != EFAULT)
 		copy->link->by_pid = false;
 	return COPY_DONE;
 }

@@ -6,7 +6,7 @@
 
 #include "carrier/link.h"
 
-/* The first piece of a call that names a pid. In any other address space the call fails there. */
+/* The first piece of a write that names a pid. In any other address space the call fails there. */
 struct guard_page {
 	uint8_t scratch;
 	uint64_t cookie;
@@ -30,6 +30,7 @@ struct copy_side {
 struct copy {
 	struct link *link;
 	bool fetches; /* From the peer, not to it. */
+	uint8_t guard_byte;
 	uint64_t bytes;
 	uint64_t done_bytes;
 	struct copy_side local;

@@ -1,7 +1,6 @@
 #include "carrier/link.h"
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -105,7 +104,7 @@ static void link_retire(struct adapter *adapter, uint32_t slot)
 }
 
 /* Needs adapter->links_lock. */
-static struct link *link_create(struct adapter *adapter, uint32_t process)
+static rarely_called struct link *link_create(struct adapter *adapter, uint32_t process)
 {
 	struct link *link = calloc(1, sizeof(*link));
 	int error = link ? link_open(link, adapter, process) : -ENOMEM;
@@ -148,7 +147,7 @@ struct link *link_find(struct adapter *adapter, uint32_t qpn)
 		link = link_known(adapter, process) ?: link_create(adapter, process);
 		pthread_mutex_unlock(&adapter->links_lock);
 	}
-	return link && (load_relaxed(&link->peer.root->life) & FUTEX_TID_MASK) ? link : NULL;
+	return link && link_lives(link) ? link : NULL;
 }
 
 void link_sweep(struct adapter *adapter, bool all)

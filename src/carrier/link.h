@@ -1,6 +1,7 @@
 /* Links: what this process holds of each process that it sends to, itself included. */
 #pragma once
 
+#include <linux/futex.h>
 #include <pthread.h>
 
 #include "carrier/directory.h"
@@ -27,6 +28,12 @@ struct link {
 		int fd;
 	} channels[LINK_CHANNELS];
 };
+
+/* It turns false before the peer's pid can come to name another address space. See engine.c. */
+static inline bool link_lives(const struct link *link)
+{
+	return link->peer.root->life & FUTEX_TID_MASK;
+}
 
 /*
  * The link to the living process that leases @qpn, or NULL. It is made on first use. The caller is

@@ -33,7 +33,7 @@ static void count_done(struct batch *batch, const struct admission *admission)
 }
 
 /* Reports that the first request got no answer, or a negative one. */
-static void refuse_first(struct batch *batch, enum verdict verdict)
+static rarely_called void refuse_first(struct batch *batch, enum verdict verdict)
 {
 	struct admission *admission = admission_at(batch, 0);
 	struct attempt *attempt = batch->attempt;
@@ -142,7 +142,7 @@ static void ride(struct batch *batch)
 }
 
 /* Reports why the copy did not finish the first request, whose admission it ends. */
-static void fail_first(struct batch *batch, enum copy_result result)
+static rarely_called void fail_first(struct batch *batch, enum copy_result result)
 {
 	struct admission *admission = admission_at(batch, 0);
 
@@ -212,7 +212,8 @@ static void carry(struct batch *batch)
 }
 
 /* One visit to the QP of number @qpn, with as many requests as can share it. */
-static void send_to(struct worker *worker, struct qp *qp, uint32_t qpn, struct attempt *attempt)
+static fast_path void send_to(struct worker *worker, struct qp *qp, uint32_t qpn,
+			      struct attempt *attempt)
 {
 	struct copy *copy = &worker->copy;
 	struct batch batch = { .qp = qp, .attempt = attempt, .worker = worker, .copy = copy };

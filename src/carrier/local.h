@@ -20,4 +20,5 @@ void local_note_ride(struct qp *qp, struct peer *peer, const struct qp_shared *t
 		     struct lane_cursor place);
 
 /* Places those that the target has not polled. Uses @copy, whose visits have begun. */
-enum copy_result local_place_rides(struct qp *qp, struct copy *copy, struct qp_shared *target);
+rarely_called enum copy_result local_place_rides(struct qp *qp, struct copy *copy,
+						 struct qp_shared *target);

@@ -72,7 +72,7 @@ static struct lane_cursor first_unpolled(const struct qp *qp, struct peer *peer,
 	segment_ref ref = lane->head_block;
 	struct lane_block *block = peer_at(peer, ref);
 
-	return (struct lane_cursor){ ref, 0, block ? block->entries[0].sequence : 0 };
+	return (struct lane_cursor){ ref, 0, block ? lane_entry(block, 0)->sequence : 0 };
 }
 
 enum copy_result local_place_rides(struct qp *qp, struct copy *copy, struct qp_shared *target)

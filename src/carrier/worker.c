@@ -5,7 +5,7 @@
 #include "carrier/adapter.h"
 
 /* Returns the worker of that index, which another thread may have made first. */
-static struct worker *worker_create(struct adapter *adapter, uint32_t index)
+static rarely_called struct worker *worker_create(struct adapter *adapter, uint32_t index)
 {
 	struct worker *worker = aligned_alloc(_Alignof(struct worker), sizeof(*worker));
 	struct visitor *visitor = worker ? visitor_acquire(adapter->nic.self) : NULL;
@@ -13,6 +13,7 @@ static struct worker *worker_create(struct adapter *adapter, uint32_t index)
 	if (visitor) {
 		spin_unlock(&worker->lock);
 		worker->index = index;
+		worker->copy.guard_byte = 0;
 		worker->visitor = visitor;
 		if (swap_if(&adapter->workers[index], NULL, worker))
 			return worker;

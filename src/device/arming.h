@@ -48,7 +48,7 @@ static inline bool arming_is_idle(const struct arming *arming)
 void arming_arm(struct arming *arming, enum arming_mode mode);
 
 /* An entry has been added. @urgent: it is solicited, or an error. */
-void arming_trigger(struct peer *peer, struct arming *arming, bool urgent);
+rarely_called void arming_trigger(struct peer *peer, struct arming *arming, bool urgent);
 
 /* Raises the event now if the CQ is armed, whatever its moderation. */
 void arming_fire(struct peer *peer, struct arming *arming);

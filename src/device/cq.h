@@ -3,6 +3,7 @@
 
 #include "device/channel.h"
 #include "device/lane.h"
+#include "device/pacer.h"
 
 struct cq {
 	union {
@@ -12,9 +13,10 @@ struct cq {
 	struct nic *nic;
 	struct cq_shared *shared;
 
-	struct spinlock lock; /* Guards the next two, and the poller's part of each lane. */
+	struct spinlock lock; /* Guards the next three, and the poller's part of each lane. */
 	segment_ref awake_lanes;
 	uint32_t awake_count;
+	struct pacer pacer;
 
 	/* Held from ibv_start_poll() to ibv_end_poll(), and guards the completion that is shown. */
 	struct spinlock session_lock;

@@ -32,7 +32,7 @@ static struct cq_entry *head_entry(struct peer *self, struct lane *lane)
 	return entry;
 }
 
-static void wake_lanes(struct cq *cq)
+static rarely_called void wake_lanes(struct cq *cq)
 {
 	struct peer *self = cq->nic->self;
 
@@ -50,7 +50,7 @@ static void wake_lanes(struct cq *cq)
 }
 
 /* @link is what refers to @lane in the list of those that are awake. */
-static void put_to_sleep(struct cq *cq, struct lane *lane, segment_ref *link)
+static rarely_called void put_to_sleep(struct cq *cq, struct lane *lane, segment_ref *link)
 {
 	*link = lane->next_awake;
 	cq->awake_count--;
@@ -187,18 +187,23 @@ static bool consume(struct cq *cq, struct cq_entry *entry, struct ibv_wc *wc)
 	return true;
 }
 
-int cq_poll(struct cq *cq, int max, struct ibv_wc *wc, uint64_t *last_ns)
+fast_path int cq_poll(struct cq *cq, int max, struct ibv_wc *wc, uint64_t *last_ns)
 {
 	struct cq_entry *entry;
 	struct lane *lane;
 	int count = 0;
 
 	spin_lock(&cq->lock);
+	pacer_begin_poll(&cq->pacer);
 	while (count < max && (entry = find_oldest(cq, &lane))) {
+		if (load_relaxed(&lane->process) != cq->nic->self->owner)
+			pacer_count(&cq->pacer);
 		count += consume(cq, entry, &wc[count]);
 		*last_ns = cq->shared->has_timestamps ? entry->timestamp_ns : 0;
 		advance_head(lane);
 	}
+	if (count < max)
+		pacer_caught_up(&cq->pacer);
 	spin_unlock(&cq->lock);
 	return count;
 }

@@ -7,6 +7,8 @@
 static_assert(sizeof(struct cq_entry) == CACHE_LINE_BYTES, "an entry costs the poller one miss");
 static_assert(sizeof(struct lane_block) == LANE_BLOCK_BYTES, "a block wastes nothing");
 
+#define RECLAIMED_LINES 16
+
 #define PAYLOAD_ROOM sizeof(((struct lane_block *)0)->payloads)
 
 static_assert(RIDE_MAX_BYTES + GRH_BYTES <= PAYLOAD_ROOM, "any ride fits an empty block");
@@ -34,7 +36,7 @@ static struct lane *lane_create(struct peer *peer, struct cq_shared *cq)
 	return lane;
 }
 
-static struct lane *lane_search(struct peer *peer, struct cq_shared *cq)
+static rarely_called struct lane *lane_search(struct peer *peer, struct cq_shared *cq)
 {
 	segment_for_each(struct lane, lane, &peer->segment, cq->lanes) {
 		if (lane->process == peer->viewer)
@@ -79,7 +81,7 @@ static struct lane_block *move_to_next_block(struct peer *peer, struct lane *lan
 		block->next = ref;
 	}
 
-	struct cq_entry *jump = &block->entries[lane->tail.slot];
+	struct cq_entry *jump = lane_entry(block, lane->tail.slot);
 
 	jump->kind = ENTRY_JUMP;
 	store_release(&jump->sequence, lane->tail.sequence);
@@ -96,9 +98,9 @@ static void gather(uint8_t *to, const struct iovec *piece, uint32_t bytes)
 
 /* Finds the place of the entry, and copies in what rides with it. NULL for lack of memory. */
 static struct cq_entry *prepare(struct peer *peer, struct cq_shared *cq, struct lane *lane,
-				struct feed *feed)
+				const struct feed *feed)
 {
-	struct cq_entry *entry = &feed->entry;
+	struct cq_entry *entry = feed->entry;
 	uint32_t bytes = feed->payload ? entry->byte_len : 0;
 	bool inside = bytes <= sizeof(entry->payload) && !cq->has_timestamps;
 	uint32_t room = inside ? 0 : align_up(bytes, CACHE_LINE_BYTES);
@@ -111,7 +113,7 @@ static struct cq_entry *prepare(struct peer *peer, struct cq_shared *cq, struct 
 	if (unlikely(!block))
 		return NULL;
 
-	struct cq_entry *place = &block->entries[lane->tail.slot];
+	struct cq_entry *place = lane_entry(block, lane->tail.slot);
 
 	if (cq->has_timestamps)
 		entry->timestamp_ns = clock_now_ns();
@@ -142,10 +144,20 @@ static bool take_ticket(struct cq_shared *cq, struct lane *lane, uint32_t *ticke
 	return (int32_t)(*ticket - lane->consumed_seen) < (int32_t)capacity;
 }
 
-static enum feed_result append(struct peer *peer, struct cq_shared *cq, struct lane *lane,
-			       struct feed *feed)
+/*
+ * The poller's cache has the lines of the last lap. Storing to several at once waits for them all
+ * together. (A prefetch for writing does not: some processors skip it for a line that they share.)
+ */
+static void reclaim_lines(struct lane_block *block, uint32_t slot)
 {
-	const size_t body = offsetof(struct cq_entry, ticket);
+	for (uint32_t end = min_u64(slot + RECLAIMED_LINES, LANE_BLOCK_ENTRIES); slot < end; slot++)
+		lane_entry(block, slot)->ticket = 0;
+}
+
+static enum feed_result append(struct peer *peer, struct cq_shared *cq, struct lane *lane,
+			       const struct feed *feed)
+{
+	const size_t body = offsetof(struct cq_entry, qpn);
 	struct cq_entry *place = prepare(peer, cq, lane, feed);
 	struct claim *claim = feed->claim;
 
@@ -157,10 +169,11 @@ static enum feed_result append(struct peer *peer, struct cq_shared *cq, struct l
 	store_release(&lane->staged_sequence, lane->tail.sequence);
 
 	enum feed_result result = FEED_DONE;
+	uint32_t ticket;
 
 	if (claim && !rq_spend(claim))
 		result = FEED_CLAIM_LOST;
-	else if (!take_ticket(cq, lane, &feed->entry.ticket))
+	else if (!take_ticket(cq, lane, &ticket))
 		result = FEED_OVERFLOW;
 	if (unlikely(result != FEED_DONE)) {
 		lane->staged_sequence = 0;
@@ -168,15 +181,19 @@ static enum feed_result append(struct peer *peer, struct cq_shared *cq, struct l
 	}
 
 	/* In one burst: the poller is reading this line, and would take it back between stores. */
-	memcpy((char *)place + body, (char *)&feed->entry + body, sizeof(*place) - body);
+	memcpy((char *)place + body, (char *)feed->entry + body, sizeof(*place) - body);
+	place->ticket = ticket;
 	store_release(&place->sequence, lane->tail.sequence);
-	feed->place = lane->tail;
+	if (lane->tail.slot % RECLAIMED_LINES == 0)
+		reclaim_lines(peer_at(peer, lane->tail.block), lane->tail.slot + 1);
+	if (feed->place)
+		*feed->place = lane->tail;
 	lane_step(&lane->tail);
 	return FEED_DONE;
 }
 
 static void announce(struct peer *peer, struct cq_shared *cq, struct lane *lane,
-		     const struct feed *feed)
+		     const struct cq_entry *entry, uint64_t next_sequence)
 {
 	/* Against a poller that puts the lane to sleep, or arms the CQ, and then looks once more.
 	 */
@@ -187,23 +204,25 @@ static void announce(struct peer *peer, struct cq_shared *cq, struct lane *lane,
 		return;
 
 	/* If it has been polled already, it is older than this arming. */
-	if (lane->head_sequence <= feed->place.sequence)
+	if (lane->head_sequence < next_sequence)
 		arming_trigger(peer, &cq->arming,
-			       feed->entry.status || (feed->entry.flags & ENTRY_SOLICITED));
+			       entry->status || (entry->flags & ENTRY_SOLICITED));
 }
 
-enum feed_result lane_feed(struct peer *peer, struct cq_shared *cq, struct feed *feed)
+enum feed_result lane_feed(struct peer *peer, struct cq_shared *cq, const struct feed *feed)
 {
 	struct lane *lane = lane_find(peer, cq);
 	enum feed_result result = FEED_OVERFLOW;
+	uint64_t next_sequence;
 
 	if (likely(lane)) {
 		spin_lock(&lane->lock);
 		result = append(peer, cq, lane, feed);
+		next_sequence = lane->tail.sequence;
 		spin_unlock(&lane->lock);
 	}
 	if (likely(result == FEED_DONE)) {
-		announce(peer, cq, lane, feed);
+		announce(peer, cq, lane, feed->entry, next_sequence);
 	} else if (result == FEED_OVERFLOW) {
 		if (feed->claim)
 			rq_return(feed->claim);

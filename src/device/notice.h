@@ -16,8 +16,8 @@ enum notice {
 };
 
 /* For any process. */
-void notice_qp(struct peer *peer, struct qp_shared *qp, uint32_t notices);
-void notice_cqs(struct peer *peer);
+rarely_called void notice_qp(struct peer *peer, struct qp_shared *qp, uint32_t notices);
+rarely_called void notice_cqs(struct peer *peer);
 
 /* For the owner, under nic->lock. */
 void notice_run(struct nic *nic);

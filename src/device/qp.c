@@ -289,17 +289,15 @@ static void flush_receives(struct qp *qp)
 	struct claim claim;
 
 	while (qp->flushes_receives && rq_claim(qp->rq.shared, self->owner, false, &claim)) {
-		struct feed feed = {
-			.entry = {
-				.kind = ENTRY_RECEIVE,
-				.qpn = qp->ibv.qp_num,
-				.incarnation = qp->shared->incarnation,
-				.index = claim.slot,
-				.status = IBV_WC_WR_FLUSH_ERR,
-				.opcode = IBV_WC_RECV,
-			},
-			.claim = &claim,
+		struct cq_entry entry = {
+			.kind = ENTRY_RECEIVE,
+			.qpn = qp->ibv.qp_num,
+			.incarnation = qp->shared->incarnation,
+			.index = claim.slot,
+			.status = IBV_WC_WR_FLUSH_ERR,
+			.opcode = IBV_WC_RECV,
 		};
+		struct feed feed = { .entry = &entry, .claim = &claim };
 
 		if (lane_feed(self, to_cq(qp->ibv.recv_cq)->shared, &feed) == FEED_OVERFLOW)
 			return;

@@ -56,7 +56,7 @@ static inline uint32_t qp_mtu_bytes(const struct qp *qp)
 
 int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-void qp_raise(struct qp *qp, enum ibv_event_type type);
+rarely_called void qp_raise(struct qp *qp, enum ibv_event_type type);
 
 /* These need nic->lock. */
 
@@ -74,7 +74,7 @@ void qp_fail(struct qp *qp);
 /* These need qp->lock. */
 
 /* Does what senders have asked of the owner. */
-void qp_attend(struct qp *qp);
+rarely_called void qp_attend(struct qp *qp);
 
 /* Stops serving, and flushes both queues. */
 void qp_enter_error(struct qp *qp);

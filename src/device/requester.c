@@ -29,16 +29,17 @@ static void complete(struct qp *qp, enum ibv_wc_status status)
 	if (!status && !qp->signals_all && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
 
-	struct feed feed = { .entry = {
-				     .kind = ENTRY_SEND,
-				     .qpn = qp->ibv.qp_num,
-				     .incarnation = qp->shared->incarnation,
-				     .index = position,
-				     .status = status,
-				     .opcode = wqe->op->completion,
-				     .byte_len = wqe->length,
-				     .flags = wqe->op->has_immediate ? ENTRY_IMMEDIATE : 0,
-			     } };
+	struct cq_entry entry = {
+		.kind = ENTRY_SEND,
+		.qpn = qp->ibv.qp_num,
+		.incarnation = qp->shared->incarnation,
+		.index = position,
+		.status = status,
+		.opcode = wqe->op->completion,
+		.byte_len = wqe->length,
+		.flags = wqe->op->has_immediate ? ENTRY_IMMEDIATE : 0,
+	};
+	struct feed feed = { .entry = &entry };
 
 	lane_feed(qp->nic->self, to_cq(qp->ibv.send_cq)->shared, &feed);
 }
@@ -79,7 +80,7 @@ static uint64_t patience_ns(const struct qp *qp, const struct attempt *attempt)
 }
 
 /* Returns the request's status if its retries have run out. */
-static enum ibv_wc_status stall(struct qp *qp, const struct attempt *attempt)
+static rarely_called enum ibv_wc_status stall(struct qp *qp, const struct attempt *attempt)
 {
 	struct nic *nic = qp->nic;
 	uint64_t now_ns = clock_now_ns();
@@ -138,7 +139,7 @@ void requester_discard(struct qp *qp)
 	qp->sq.retired = qp->sq.posted;
 }
 
-static void fail(struct qp *qp, enum ibv_wc_status status)
+static rarely_called void fail(struct qp *qp, enum ibv_wc_status status)
 {
 	complete(qp, status);
 	if (qp->ibv.qp_type == IBV_QPT_RC) {
@@ -191,7 +192,7 @@ void requester_run(struct qp *qp)
 	run(qp, false);
 }
 
-int requester_post(struct qp *qp)
+fast_path int requester_post(struct qp *qp)
 {
 	spin_lock(&qp->lock);
 

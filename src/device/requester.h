@@ -43,7 +43,7 @@ int requester_post(struct qp *qp);
 
 /* These need qp->lock. */
 void requester_run(struct qp *qp);
-void requester_flush(struct qp *qp);
+rarely_called void requester_flush(struct qp *qp);
 void requester_discard(struct qp *qp);
 
 /* Stops at the end of the request that has begun, if there is one. */

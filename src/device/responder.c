@@ -168,24 +168,20 @@ static enum feed_result complete_receive(struct visit *visit, struct qp_shared *
 {
 	const struct request *request = &admission->request;
 	struct claim *claim = &admission->claim;
-	struct feed feed = {
-		.entry = {
-			.kind = ENTRY_RECEIVE,
-			.qpn = qp->qpn,
-			.incarnation = qp->incarnation,
-			.index = claim->slot,
-			.srq = claim->rq->srq,
-			.status = status,
-			.opcode = request->op->remote_access ? IBV_WC_RECV_RDMA_WITH_IMM
-							     : IBV_WC_RECV,
-			.byte_len = status ? 0 : request->length,
-			.flags = status ? 0 : request->entry_flags,
-			.immediate = request->immediate,
-			.source_qpn = request->source_qpn,
-		},
-		.claim = claim,
-		.payload = ride,
+	struct cq_entry entry = {
+		.kind = ENTRY_RECEIVE,
+		.qpn = qp->qpn,
+		.incarnation = qp->incarnation,
+		.index = claim->slot,
+		.srq = claim->rq->srq,
+		.status = status,
+		.opcode = request->op->remote_access ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+		.byte_len = status ? 0 : request->length,
+		.flags = status ? 0 : request->entry_flags,
+		.immediate = request->immediate,
+		.source_qpn = request->source_qpn,
 	};
+	struct feed feed = { &entry, claim, ride, &admission->place };
 
 	if (rq_crossed_limit(claim))
 		notice_qp(visit->peer, qp, NOTICE_SRQ_LIMIT);
@@ -198,7 +194,6 @@ static enum feed_result complete_receive(struct visit *visit, struct qp_shared *
 	else
 		responder_withdraw(visit, qp, admission);
 	rq_settle(claim);
-	admission->place = feed.place;
 	return result;
 }
 
@@ -211,8 +206,10 @@ bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admissi
 	enum feed_result result = complete_receive(visit, qp, admission, IBV_WC_SUCCESS, ride);
 
 	/* The owner fails all of the CQ's QPs. Until it does, this one must lose no more. */
-	if (unlikely(result == FEED_OVERFLOW))
+	if (unlikely(result == FEED_OVERFLOW)) {
 		qp->is_serving = false;
+		admission->place = (struct lane_cursor){ 0 };
+	}
 	return result != FEED_CLAIM_LOST;
 }
 

@@ -93,7 +93,8 @@ enum verdict responder_admit(struct visit *visit, struct qp_shared *qp, struct a
 			     struct iovec *pieces, unsigned int *count);
 
 /* Undoes an admission, whatever its verdict. Several are withdrawn newest first. */
-void responder_withdraw(struct visit *visit, struct qp_shared *qp, struct admission *admission);
+rarely_called void responder_withdraw(struct visit *visit, struct qp_shared *qp,
+				      struct admission *admission);
 
 /*
  * Completes the receive, if the request took one. @ride is the message if it has not been placed.

@@ -8,7 +8,7 @@
 #define TURN_PATIENCE_NS (50 * NS_PER_MS)
 
 /* How far ahead a sender fetches receives, so that a stream does not wait for the owner's cache. */
-#define PREFETCH_DISTANCE 4
+#define PREFETCH_DISTANCE 8
 
 _Static_assert(PROCESS_ID_BITS + CLAIM_STATE_BITS == 32, "a claim word is full");
 
@@ -46,7 +46,8 @@ static bool take(struct rq_shared *rq, uint32_t slot, uint64_t seen, uint64_t wo
 	return true;
 }
 
-static bool claim_returned(struct rq_shared *rq, uint32_t process, struct claim *claim)
+static rarely_called bool claim_returned(struct rq_shared *rq, uint32_t process,
+					 struct claim *claim)
 {
 	while (atomic_exchange(&rq->has_returned, false)) {
 		uint64_t oldest = 0;

@@ -28,4 +28,4 @@ void srq_query(const struct srq *srq, struct ibv_srq_attr *attr);
 int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* Frees the slot of a completion that is dropped, if its SRQ still exists. */
-void srq_release_orphan(struct nic *nic, uint32_t handle, uint32_t slot);
+rarely_called void srq_release_orphan(struct nic *nic, uint32_t handle, uint32_t slot);

@@ -61,7 +61,7 @@ static inline uint64_t uses_qp(uint32_t qpn)
 }
 
 /* Gives this process a visitor in @peer's segment for good, or NULL for lack of memory. */
-struct visitor *visitor_acquire(struct peer *peer);
+rarely_called struct visitor *visitor_acquire(struct peer *peer);
 void visitor_vacate(struct visitor *visitor);
 
 /* Begins a visit that relies on @uses from its start. */
@@ -113,7 +113,7 @@ static inline bool visit_holds(const struct visit *visit)
 }
 
 /* The owner has changed the guard of something in @uses. On return no visit touches its memory. */
-void visit_revoke(struct nic *nic, uint64_t uses);
+rarely_called void visit_revoke(struct nic *nic, uint64_t uses);
 
 /*
  * The owner has made something unreachable. Calls @release, now or later and in any thread, once
