@@ -34,6 +34,7 @@ struct qp {
 	uint32_t path_hash;
 	struct ibv_qp_attr attr; /* With the true state, and the next PSN to send. */
 	struct stall stall;
+	struct burst burst;
 	struct local_state local;
 
 	struct rq rq;

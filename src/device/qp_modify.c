@@ -203,6 +203,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 
 	notice_run(qp->nic);
 	spin_lock(&qp->lock);
+	requester_end_burst(qp);
 	qp_attend(qp);
 
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : qp->attr.qp_state;

@@ -73,6 +73,7 @@ static uint64_t patience_ns(const struct qp *qp, const struct attempt *attempt)
 			return attr->rnr_retry * rnr_delay_ns(attempt->rnr_timer);
 		break;
 	case OBSTACLE_BUSY:
+	case OBSTACLE_BURST:
 	case OBSTACLE_NONE:
 		break;
 	}
@@ -192,6 +193,29 @@ void requester_run(struct qp *qp)
 	run(qp, false);
 }
 
+void requester_end_burst(struct qp *qp)
+{
+	if (qp->stall.obstacle == OBSTACLE_BURST)
+		run(qp, false);
+}
+
+/* A program that has a completion channel may go to sleep with no further verb. */
+static bool may_hold(const struct qp *qp)
+{
+	return qp->attr.qp_state == IBV_QPS_RTS &&
+	       (!qp->stall.obstacle || qp->stall.obstacle == OBSTACLE_BURST) &&
+	       !qp->ibv.send_cq->channel && !qp->ibv.recv_cq->channel;
+}
+
+static __attribute__((noinline)) void run_or_hold(struct qp *qp)
+{
+	if (may_hold(qp) && burst_holds(&qp->burst, &qp->sq, clock_now_ns()))
+		stall(qp, &(struct attempt){ .obstacle = OBSTACLE_BURST });
+	else
+		run(qp, false);
+	qp->burst.last_post_ns = clock_now_ns();
+}
+
 fast_path int requester_post(struct qp *qp)
 {
 	spin_lock(&qp->lock);
@@ -199,8 +223,13 @@ fast_path int requester_post(struct qp *qp)
 	bool may_send = qp->attr.qp_state >= IBV_QPS_RTS;
 
 	if (likely(may_send)) {
+		bool may_be_stream = burst_concerns(&qp->sq);
+
 		qp->sq.posted += qp->sq.staged;
-		run(qp, false);
+		if (may_be_stream)
+			run_or_hold(qp);
+		else
+			run(qp, false);
 	}
 	spin_unlock(&qp->lock);
 	qp->sq.staged = 0;
@@ -211,8 +240,15 @@ static void retry_on_timer(struct timer *timer)
 {
 	struct qp *qp = container_of(timer, struct qp, stall.timer);
 
-	spin_lock(&qp->lock);
-	run(qp, true);
+	/* The holder may be in a long copy, and the engine may have taken its processor. */
+	if (!spin_trylock(&qp->lock)) {
+		timer_expire_by(&qp->nic->timers, timer, clock_now_ns() + RETRY_MIN_NS);
+		return;
+	}
+	if (qp->stall.obstacle != OBSTACLE_BURST || burst_has_ended(&qp->burst, clock_now_ns()))
+		run(qp, true);
+	else
+		timer_expire_by(&qp->nic->timers, timer, clock_now_ns() + RETRY_MIN_NS);
 	spin_unlock(&qp->lock);
 }
 

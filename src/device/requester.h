@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "device/burst.h"
 #include "device/responder.h"
-#include "device/sq.h"
 
 /* What keeps a request from running for now. */
 enum obstacle {
@@ -14,6 +14,7 @@ enum obstacle {
 	OBSTACLE_SILENCE, /* Limited by the timeout and retry_cnt. */
 	OBSTACLE_NO_RECEIVE, /* Limited by the responder's RNR timer and rnr_retry. */
 	OBSTACLE_BUSY, /* Another process is in the middle of something. Not limited. */
+	OBSTACLE_BURST, /* It has not been tried, in the hope of company. See burst.h. */
 };
 
 /* One call of the carrier. If it reports nothing at all, it is called again. */
@@ -45,6 +46,9 @@ int requester_post(struct qp *qp);
 void requester_run(struct qp *qp);
 rarely_called void requester_flush(struct qp *qp);
 void requester_discard(struct qp *qp);
+
+/* Runs what is held for a burst. */
+void requester_end_burst(struct qp *qp);
 
 /* Stops at the end of the request that has begun, if there is one. */
 void requester_drain(struct qp *qp, bool announce);
