@@ -18,7 +18,8 @@ static size_t shared_bytes(const struct rq_shared *shared)
 
 int rq_open(struct rq *rq, struct nic *nic, uint32_t pd, uint32_t srq)
 {
-	uint32_t count = max_u64(rq->max_wr, 1);
+	/* With no slack, a receive is posted again in the line that its sender is to read next. */
+	uint32_t count = 2 * max_u64(rq->max_wr, 1);
 	struct rq_shared layout = {
 		.slot_count = count,
 		.entry_bytes = sizeof(struct rq_entry) + rq->max_sge * sizeof(struct ibv_sge),
@@ -125,10 +126,8 @@ uint64_t rq_release(struct rq *rq, uint32_t slot)
 
 	uint64_t wr_id = rq->slots[slot].wr_id;
 
-	if (rq->outstanding-- == rq->max_wr)
-		rq->free_first = slot;
-	else
-		rq->slots[rq->free_last].next_free = slot;
+	rq->outstanding--;
+	rq->slots[rq->free_last].next_free = slot;
 	rq->free_last = slot;
 	spin_unlock(&rq->lock);
 	return wr_id;

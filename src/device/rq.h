@@ -102,7 +102,7 @@ struct rq {
 	uint32_t max_sge;
 	uint32_t outstanding;
 	uint32_t tail;
-	uint32_t free_first;
+	uint32_t free_first; /* There are more slots than max_wr, so some are always free. */
 	uint32_t free_last;
 	segment_ref ref;
 	struct rq_shared *shared; /* NULL while closed. */
