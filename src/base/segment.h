@@ -88,5 +88,5 @@ static inline void *segment_at(struct segment *segment, segment_ref ref)
 
 /* Walks a list of blocks that are linked by a reference named `next`. Declares @item. */
 #define segment_for_each(type, item, segment, head)                                                \
-	for (__typeof__(type) *item = segment_at(segment, head); item;                             \
+	for (__typeof__(type) *(item) = segment_at(segment, head); item;                             \
 	     (item) = segment_at(segment, (item)->next))

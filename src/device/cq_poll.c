@@ -250,7 +250,8 @@ void cq_clean(struct cq *cq, struct qp *qp)
 		struct lane_cursor cursor = lane->head;
 
 		lane_for_each(entry, self, &cursor) {
-			if (entry->kind == ENTRY_CLEANED || qp_of(cq, entry) != qp)
+			if (entry->kind == ENTRY_CLEANED || entry->qpn != qp->ibv.qp_num ||
+			    entry->incarnation != qp->shared->incarnation)
 				continue;
 			place_unpolled(cq, entry, cursor.block);
 			count_consumed(cq);

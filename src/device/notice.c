@@ -1,5 +1,7 @@
 #include "device/notice.h"
 
+#include <assert.h>
+
 #include "base/fd.h"
 #include "device/cq.h"
 #include "device/qp.h"
@@ -14,6 +16,7 @@ void notice_qp(struct peer *peer, struct qp_shared *qp, uint32_t notices)
 	uint32_t block_index = qp->qpn / QPN_BLOCK_SIZE;
 	struct qp_block *block = peer_at(peer, peer->root->qp_blocks[block_index]);
 
+	assert(block); /* The QP was found through it. */
 	qp->notices |= notices;
 	if (notices & NOTICE_FAILED)
 		qp->is_serving = false;
@@ -60,6 +63,7 @@ static void run_block(struct nic *nic, uint32_t index)
 {
 	struct qp_block *block = peer_at(nic->self, nic->self->root->qp_blocks[index]);
 
+	assert(block);
 	run_bits(nic, block->noticed, QPN_BLOCK_SIZE, index * QPN_BLOCK_SIZE, run_qp);
 }
 
