@@ -55,6 +55,31 @@ TEST(each_rnr_retry_waits_for_the_timer_of_the_responder)
 	assert_true(time_failure_ns(pair, wr, IBV_WC_RNR_RETRY_EXC_ERR) >= 3 * RNR_TIMER_NS);
 }
 
+/* All wait at once, and are collected from the shortest to the longest, which is code 0. */
+TEST(no_rnr_timer_code_waits_less_than_the_specification_says)
+{
+	static const uint32_t delays_us[] = {
+		10,    20,    30,    40,    60,	    80,	    120,    160,    240,    320,    480,
+		640,   960,   1280,  1920,  2560,   3840,   5120,   7680,   10240,  15360,  20480,
+		30720, 40960, 61440, 81920, 122880, 163840, 245760, 327680, 491520, 655360,
+	};
+	struct pair pairs[COUNT_OF(delays_us)];
+	uint64_t starts_ns[COUNT_OF(delays_us)];
+	const int count = COUNT_OF(delays_us);
+
+	for (int i = 0; i < count; i++)
+		pairs[i] = pair_with_rnr(1, (i + 1) % count);
+	for (int i = count - 1; i >= 0; i--) {
+		starts_ns[i] = now_ns();
+		post_sends(pairs[i].a, IBV_WR_SEND, 1);
+	}
+	for (int i = 0; i < count; i++) {
+		expect_wc(pairs[i].a->send_cq, 0, IBV_WC_RNR_RETRY_EXC_ERR);
+		require(now_ns() - starts_ns[i] >= delays_us[i] * NS_PER_US, "code %d is too short",
+			(i + 1) % count);
+	}
+}
+
 TEST_EACH(endless_rnr_retries_succeed_once_a_receive_is_posted, receive_takers)
 {
 	struct pair pair = pair_with_rnr(RNR_RETRY_FOR_EVER, 1);

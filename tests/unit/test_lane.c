@@ -1,0 +1,181 @@
+/* Lanes, and what the owner makes of one whose producer died while adding an entry. */
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/fd.h"
+#include "device/lane.h"
+#include "owner.h"
+
+#define VICTIM 2
+#define SUCCESSOR 3
+#define DIED_THERE 42
+
+/* The victim dies at its first store to the part that has been made read-only for it. */
+enum moment {
+	BEFORE_SPENDING,
+	BEFORE_THE_TICKET,
+	BEFORE_PUBLISHING
+};
+
+static void test_slots_are_a_permutation_of_the_entries(void **state)
+{
+	static struct lane_block block;
+	uint64_t seen = 0;
+
+	for (uint32_t slot = 0; slot < LANE_BLOCK_ENTRIES; slot++) {
+		ptrdiff_t index = lane_entry(&block, slot) - block.entries;
+
+		assert_in_range(index, 0, LANE_BLOCK_ENTRIES - 1);
+		seen |= UINT64_C(1) << index;
+	}
+	assert_int_equal(__builtin_popcountll(seen), LANE_BLOCK_ENTRIES);
+}
+
+static bool attach(struct peer *peer, struct owner *owner, uint32_t process)
+{
+	*peer = (struct peer){ .owner = OWNER_ID, .viewer = process, .doorbell = -1 };
+	if (segment_attach(&peer->segment, fd_adopt(dup(owner->self.segment.fd))))
+		return false;
+	peer->root = segment_root(&peer->segment);
+	return true;
+}
+
+static bool feed(struct peer *peer, segment_ref cq, struct claim *claim, uint32_t number)
+{
+	struct cq_entry entry = { .kind = ENTRY_RECEIVE, .immediate = number };
+	struct feed one = { .entry = &entry, .claim = claim };
+
+	return lane_feed(peer, peer_at(peer, cq), &one) == FEED_DONE;
+}
+
+static void die(int number)
+{
+	_exit(DIED_THERE);
+}
+
+static _Noreturn void be_victim(struct owner *owner, segment_ref cq, enum moment moment,
+				uint32_t earlier)
+{
+	struct peer peer;
+	struct claim claim;
+
+	if (!attach(&peer, owner, VICTIM))
+		_exit(1);
+	for (uint32_t number = 0; number < earlier; number++)
+		feed(&peer, cq, NULL, number);
+
+	struct lane *lane = lane_find(&peer, peer_at(&peer, cq));
+	const segment_ref parts[] = { owner->rq.ref, cq, lane->tail.block };
+
+	if (!rq_claim(peer_at(&peer, owner->rq.ref), VICTIM, false, &claim))
+		_exit(1);
+	signal(SIGSEGV, die);
+	mprotect(peer_at(&peer, parts[moment]), SEGMENT_PAGE_BYTES, PROT_READ);
+	feed(&peer, cq, &claim, UINT32_MAX);
+	_exit(0);
+}
+
+/* The CQ has room for just one more entry, so a ticket that stays lost would overflow it. */
+static void expect_recovery(struct owner *owner, enum moment moment, uint32_t earlier)
+{
+	segment_ref ref;
+	struct cq_shared *cq = segment_alloc(&owner->self.segment, SEGMENT_PAGE_BYTES, &ref);
+	struct peer successor;
+	uint32_t count = 0;
+	int status;
+
+	cq->serial = 1;
+	cq->capacity = earlier + 1;
+	owner_post(owner, earlier, 1);
+
+	pid_t pid = fork();
+
+	if (!pid)
+		be_victim(owner, ref, moment, earlier);
+	assert_int_equal(waitpid(pid, &status, 0), pid);
+	assert_int_equal(status, W_EXITCODE(DIED_THERE, 0));
+	assert_int_equal(cq->tickets, earlier + (moment == BEFORE_PUBLISHING));
+	owner_expect_no_receive(owner);
+
+	struct lane *lane = peer_at(&owner->self, cq->lanes);
+
+	lane_recover(&owner->self, cq, lane);
+	if (moment == BEFORE_SPENDING)
+		rq_return_claims(owner->rq.shared, VICTIM);
+	assert_false(lane->lock.held);
+
+	struct claim claim = owner_expect_claim(owner, SUCCESSOR, earlier);
+
+	assert_true(attach(&successor, owner, SUCCESSOR));
+	assert_true(feed(&successor, ref, &claim, earlier));
+	segment_close(&successor.segment);
+	lane_for_each(entry, &owner->self, &lane->head)
+		assert_int_equal(entry->immediate, count++);
+	assert_int_equal(count, earlier + 1);
+}
+
+static void expect_recovery_anywhere_in_a_lane(struct owner *owner, enum moment moment)
+{
+	const uint32_t counts[] = { 0, 1, LANE_BLOCK_ENTRIES - 1, 3 * LANE_BLOCK_ENTRIES };
+
+	if (getpagesize() != SEGMENT_PAGE_BYTES)
+		skip();
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+		/* At the end of a block the first store is the jump, before anything is spent. */
+		if (moment != BEFORE_PUBLISHING || counts[i] != LANE_BLOCK_ENTRIES - 1)
+			expect_recovery(owner, moment, counts[i]);
+	}
+}
+
+static void test_death_before_spending_the_claim(void **state)
+{
+	expect_recovery_anywhere_in_a_lane(*state, BEFORE_SPENDING);
+}
+
+static void test_death_between_spending_and_the_ticket(void **state)
+{
+	expect_recovery_anywhere_in_a_lane(*state, BEFORE_THE_TICKET);
+}
+
+static void test_death_between_the_ticket_and_publishing(void **state)
+{
+	expect_recovery_anywhere_in_a_lane(*state, BEFORE_PUBLISHING);
+}
+
+static void test_death_after_publishing_undoes_nothing(void **state)
+{
+	struct owner *owner = *state;
+	segment_ref ref;
+	struct cq_shared *cq = segment_alloc(&owner->self.segment, sizeof(*cq), &ref);
+
+	cq->serial = 1;
+	cq->capacity = 1;
+	owner_post(owner, 0, 1);
+
+	struct claim claim = owner_expect_claim(owner, VICTIM, 0);
+	struct lane *lane = lane_find(&owner->self, cq);
+
+	assert_true(feed(&owner->self, ref, &claim, 0));
+	lane->tail = lane->head; /* It had yet to step. */
+	lane_recover(&owner->self, cq, lane);
+	owner_expect_no_receive(owner);
+	assert_int_equal(cq->consumed, 0);
+	assert_int_equal(lane->tail.sequence, lane->head.sequence + 1);
+}
+
+#define TEST(function) cmocka_unit_test_setup_teardown(function, owner_create, owner_destroy)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(test_slots_are_a_permutation_of_the_entries),
+		TEST(test_death_before_spending_the_claim),
+		TEST(test_death_between_spending_and_the_ticket),
+		TEST(test_death_between_the_ticket_and_publishing),
+		TEST(test_death_after_publishing_undoes_nothing),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
