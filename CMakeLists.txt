@@ -20,9 +20,11 @@ function(sources_of result)
 endfunction()
 
 # The layers below the ABI. The command and the unit tests take what they need from the archive.
-sources_of(core_sources src/base src/device src/carrier)
+sources_of(core_sources src/base src/packet src/device src/transport src/carrier)
 add_library(core_objects OBJECT ${core_sources})
 add_library(core STATIC $<TARGET_OBJECTS:core_objects>)
+find_library(ISAL_LIBRARY isal REQUIRED)
+target_link_libraries(core PUBLIC ${ISAL_LIBRARY})
 
 sources_of(command_sources src/cli src/agent)
 add_executable(uroce ${command_sources})
@@ -31,6 +33,7 @@ target_link_libraries(uroce PRIVATE core)
 sources_of(api_sources src/api src/api/*)
 add_library(library SHARED ${api_sources} $<TARGET_OBJECTS:core_objects>)
 set_target_properties(library PROPERTIES OUTPUT_NAME uroce)
+target_link_libraries(library PRIVATE ${ISAL_LIBRARY})
 target_link_options(library PRIVATE LINKER:-Bsymbolic-functions)
 
 add_thin_library(library verbs libibverbs.so.1 PLAIN_SONAME_TOO)

@@ -12,42 +12,68 @@
 #include <unistd.h>
 
 #include "agent/fabric.h"
+#include "agent/wire.h"
 #include "base/fd.h"
 #include "base/log.h"
 
 /* Long enough to span the gap between the programs of a script. */
-#define LINGER_MS 2000
+#define LINGER_NS (2 * NS_PER_S)
 
 struct agent {
 	struct fabric fabric;
-	int epoll;
-	int listener;
-	int signals;
+	struct source listener;
+	struct source signals;
+	struct source timers;
+	bool stopping;
 	int spare; /* Given up to turn a process away when no other descriptor is left. */
 };
 
-/* @source is a member, or else the address of the agent's descriptor. */
-static int watch(struct agent *agent, int fd, void *source)
+static void serve(struct fabric *fabric, struct source *source)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.ptr = source };
+	struct member *member = container_of(source, struct member, socket);
+	struct mail request;
+	struct mail answer = { 0 };
+	int error = mail_receive(source->fd, &request);
 
-	return epoll_ctl(agent->epoll, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+	if (error == -EPIPE || error == -EAGAIN) {
+		fabric_remove(fabric, member);
+		return;
+	}
+	answer.body.type = request.body.type;
+	answer.body.error = error ? error : fabric_serve(fabric, member, &request, &answer);
+	mail_close(&request);
+
+	error = mail_send(source->fd, &answer);
+	if (request.body.type == MAIL_JOIN && !answer.body.error)
+		fd_close(answer.fds[1]);
+	if (error && answer.fd_count) {
+		answer.body.error = error;
+		answer.fd_count = 0;
+		error = mail_send(source->fd, &answer);
+	}
+	if (error)
+		fabric_remove(fabric, member);
+}
+
+static void bury(struct fabric *fabric, struct source *source)
+{
+	fabric_remove(fabric, container_of(source, struct member, pidfd));
 }
 
 static void turn_away(struct agent *agent)
 {
 	close(agent->spare);
-	close(accept(agent->listener, NULL, NULL));
-	agent->spare = dup(agent->epoll);
+	close(accept(agent->listener.fd, NULL, NULL));
+	agent->spare = dup(agent->fabric.epoll);
 }
 
-static void admit(struct agent *agent)
+static void admit(struct fabric *fabric, struct source *source)
 {
-	int socket = fd_adopt(accept4(agent->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	int socket = fd_adopt(accept4(source->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 	pid_t pid;
 
 	if (socket == -EMFILE || socket == -ENFILE)
-		turn_away(agent);
+		turn_away(container_of(source, struct agent, listener));
 	if (socket < 0)
 		return;
 
@@ -58,56 +84,49 @@ static void admit(struct agent *agent)
 		fd_close(socket);
 		return;
 	}
-	member->socket = socket;
+	member->socket = (struct source){ socket, serve };
+	member->bypass.fd = -1;
 	/* A child made without fork()'s handlers would keep the socket of a dead process open. */
-	member->pidfd = fd_adopt(syscall(SYS_pidfd_open, pid, 0));
-	list_append(&agent->fabric.connections, &member->node);
-	if (watch(agent, socket, member) ||
-	    (member->pidfd >= 0 && watch(agent, member->pidfd, member)))
-		fabric_remove(&agent->fabric, member);
+	member->pidfd = (struct source){ fd_adopt(syscall(SYS_pidfd_open, pid, 0)), bury };
+	list_append(&fabric->connections, &member->node);
+	if (fabric_watch(fabric, &member->socket) ||
+	    (member->pidfd.fd >= 0 && fabric_watch(fabric, &member->pidfd)))
+		fabric_remove(fabric, member);
 }
 
-static void serve(struct agent *agent, struct member *member)
+static void stop(struct fabric *fabric, struct source *source)
 {
-	struct mail request;
-	struct mail answer = { 0 };
-	int error = mail_receive(member->socket, &request);
-
-	/* With nothing to read, it is the pidfd that woke us. */
-	if (error == -EPIPE || error == -EAGAIN) {
-		fabric_remove(&agent->fabric, member);
-		return;
-	}
-	answer.body.type = request.body.type;
-	answer.body.error = error ? error : fabric_serve(&agent->fabric, member, &request, &answer);
-	mail_close(&request);
-
-	error = mail_send(member->socket, &answer);
-	if (error && answer.fd_count) {
-		answer.body.error = error;
-		answer.fd_count = 0;
-		error = mail_send(member->socket, &answer);
-	}
-	if (error)
-		fabric_remove(&agent->fabric, member);
+	container_of(source, struct agent, signals)->stopping = true;
 }
 
-/* One event at a time, since serving one may free the member that another names. */
+static void run_timers(struct fabric *fabric, struct source *source)
+{
+	timers_run(&fabric->timers, clock_now_ns());
+}
+
+/* Packets do not put off the end: anyone can send those. */
 static void loop(struct agent *agent, bool on_demand)
 {
-	for (;;) {
-		bool is_idle = on_demand && list_is_empty(&agent->fabric.connections);
-		struct epoll_event event;
-		int count = epoll_wait(agent->epoll, &event, 1, is_idle ? LINGER_MS : -1);
+	uint64_t end_ns = NEVER_NS;
 
-		if (count < 0)
-			continue;
-		if (!count || event.data.ptr == &agent->signals)
+	while (!agent->stopping) {
+		uint64_t now_ns = clock_now_ns();
+		struct epoll_event event;
+
+		if (!on_demand || !list_is_empty(&agent->fabric.connections))
+			end_ns = NEVER_NS;
+		else if (end_ns == NEVER_NS)
+			end_ns = now_ns + LINGER_NS;
+		if (now_ns >= end_ns)
 			return;
-		if (event.data.ptr == &agent->listener)
-			admit(agent);
-		else
-			serve(agent, event.data.ptr);
+
+		int wait_ms = end_ns == NEVER_NS ? -1 : (int)((end_ns - now_ns) / NS_PER_MS) + 1;
+
+		if (epoll_wait(agent->fabric.epoll, &event, 1, wait_ms) > 0) {
+			struct source *source = event.data.ptr;
+
+			source->ready(&agent->fabric, source);
+		}
 	}
 }
 
@@ -121,33 +140,33 @@ static int prepare_process(void)
 	return setrlimit(RLIMIT_NOFILE, &files) || chdir("/") ? -errno : 0;
 }
 
-static int agent_init(struct agent *agent)
+static int agent_init(struct agent *agent, const struct settings *settings)
 {
+	struct fabric *fabric = &agent->fabric;
+	int error = prepare_process() ?: fabric_init(fabric, settings);
 	sigset_t stops;
 
+	if (error)
+		return error;
 	sigemptyset(&stops);
 	sigaddset(&stops, SIGINT);
 	sigaddset(&stops, SIGTERM);
 	sigprocmask(SIG_BLOCK, &stops, NULL);
-	agent->signals = signalfd(-1, &stops, SFD_CLOEXEC);
-	agent->epoll = epoll_create1(EPOLL_CLOEXEC);
-	agent->spare = dup(agent->epoll);
-	if (agent->signals < 0 || agent->spare < 0 || fcntl(agent->listener, F_SETFL, O_NONBLOCK))
+	agent->signals = (struct source){ signalfd(-1, &stops, SFD_CLOEXEC), stop };
+	agent->timers = (struct source){ fabric->timers.fd, run_timers };
+	agent->spare = dup(fabric->epoll);
+	if (agent->signals.fd < 0 || agent->spare < 0 ||
+	    fcntl(agent->listener.fd, F_SETFL, O_NONBLOCK))
 		return -errno;
-
-	int error = watch(agent, agent->signals, &agent->signals);
-
-	if (!error)
-		error = watch(agent, agent->listener, &agent->listener);
-	if (!error)
-		error = prepare_process();
-	return error ? error : fabric_init(&agent->fabric);
+	return fabric_watch(fabric, &agent->signals)
+		       ?: fabric_watch(fabric, &agent->timers) ?: fabric_watch(fabric, &agent->listener);
 }
 
-int agent_run(const char *fabric, int listener)
+int agent_run(const struct settings *settings, int listener)
 {
-	struct agent agent = { .listener = listener < 0 ? mailbox_listen(fabric) : listener };
-	int error = agent.listener < 0 ? agent.listener : agent_init(&agent);
+	struct agent agent = { .listener = { listener < 0 ? mailbox_listen(settings) : listener,
+					     admit } };
+	int error = agent.listener.fd < 0 ? agent.listener.fd : agent_init(&agent, settings);
 
 	if (error == -EADDRINUSE)
 		log_error("this fabric already has an agent; choose another with --fabric");
@@ -157,7 +176,8 @@ int agent_run(const char *fabric, int listener)
 		return error;
 	loop(&agent, listener >= 0);
 	/* First, so that a process which sees the agent go can start another at once. */
-	close(agent.listener);
+	wire_destroy(&agent.fabric);
+	close(agent.listener.fd);
 	fabric_destroy(&agent.fabric);
 	return 0;
 }

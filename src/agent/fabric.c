@@ -3,20 +3,40 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "agent/groups.h"
 #include "agent/tasks.h"
+#include "agent/wire.h"
 #include "base/fd.h"
+#include "base/ip.h"
 #include "base/random.h"
 
 /* The first block holds the special QPs 0 and 1, and the last the multicast number. */
 #define FIRST_BLOCK 1
 #define LEASABLE_BLOCKS (QPN_BLOCKS - 2)
 
-int fabric_init(struct fabric *fabric)
+int fabric_watch(struct fabric *fabric, struct source *source)
 {
+	struct epoll_event event = { .events = EPOLLIN, .data.ptr = source };
+
+	return epoll_ctl(fabric->epoll, EPOLL_CTL_ADD, source->fd, &event) ? -errno : 0;
+}
+
+void fabric_unwatch(struct fabric *fabric, struct source *source)
+{
+	epoll_ctl(fabric->epoll, EPOLL_CTL_DEL, source->fd, NULL);
+}
+
+int fabric_init(struct fabric *fabric, const struct settings *settings)
+{
+	fabric->settings = *settings;
+	fabric->epoll = epoll_create1(EPOLL_CLOEXEC);
+	if (fabric->epoll < 0 || timers_init(&fabric->timers))
+		return -errno;
+	list_init(&fabric->endpoints);
 	list_init(&fabric->connections);
 	/* At random, so that a number left over from an earlier run seldom finds a QP. */
 	fabric->last_block = random_u64() % LEASABLE_BLOCKS;
@@ -38,8 +58,9 @@ static void member_free(struct member *member)
 	}
 	for (int i = 0; member->process && i < MEMBER_FDS; i++)
 		fd_close(member->fds[i]);
-	fd_close(member->pidfd);
-	fd_close(member->socket);
+	fd_close(member->pidfd.fd);
+	fd_close(member->bypass.fd);
+	fd_close(member->socket.fd);
 	list_remove(&member->node);
 	free(member->channels);
 	free(member);
@@ -67,6 +88,7 @@ static void withdraw(struct fabric *fabric, const struct member *member)
 	fabric->members[slot] = NULL;
 	directory->processes[slot] = 0;
 	directory->departures++;
+	wire_forget(fabric, member->process);
 	list_for_each(struct member, other, &fabric->connections, node) {
 		if (other->is_paired[slot])
 			eventfd_signal(other->fds[MEMBER_DOORBELL], 1);
@@ -87,26 +109,41 @@ static void attach_fds(struct mail *answer, const int *fds, unsigned int count)
 	answer->fd_count = count;
 }
 
-static int join(struct fabric *fabric, struct member *member, struct mail *request,
-		struct mail *answer)
+static uint32_t vacant_process(struct fabric *fabric)
 {
-	if (request->fd_count != MEMBER_FDS)
-		return -EINVAL;
 	for (uint32_t tries = 0; tries <= PROCESS_SLOTS; tries++) {
 		uint32_t process = ++fabric->last_process % (UINT32_C(1) << PROCESS_ID_BITS);
 
-		if (!process || fabric->members[process % PROCESS_SLOTS])
-			continue;
-		member->process = process;
-		memcpy(member->fds, request->fds, sizeof(member->fds));
-		request->fd_count = 0;
-		fabric->members[process % PROCESS_SLOTS] = member;
-		fabric->directory->processes[process % PROCESS_SLOTS] = process;
-		answer->body.process = process;
-		attach_fds(answer, &fabric->directory_fd, 1);
-		return 0;
+		if (process && !fabric->members[process % PROCESS_SLOTS])
+			return process;
 	}
-	return -EUSERS;
+	return 0;
+}
+
+static int join(struct fabric *fabric, struct member *member, struct mail *request,
+		struct mail *answer)
+{
+	uint32_t process = vacant_process(fabric);
+	uint32_t slot = process % PROCESS_SLOTS;
+
+	if (request->fd_count != MEMBER_FDS || member->bypass.fd >= 0 ||
+	    (request->body.number & ~(MEMBER_NETWORK | MEMBER_NEEDS_WIRE)))
+		return -EINVAL;
+
+	int bypass = process ? wire_open_bypass(fabric, member) : -EUSERS;
+
+	if (bypass < 0)
+		return bypass;
+	member->process = process;
+	member->flags = request->body.number;
+	memcpy(member->fds, request->fds, sizeof(member->fds));
+	request->fd_count = 0;
+	fabric->members[slot] = member;
+	fabric->directory->needs_wire[slot] = member->flags & MEMBER_NEEDS_WIRE;
+	fabric->directory->processes[slot] = process;
+	answer->body.process = process;
+	attach_fds(answer, (int[]){ fabric->directory_fd, bypass }, 2);
+	return 0;
 }
 
 static int lease(struct fabric *fabric, const struct member *member, struct mail *answer)
@@ -115,8 +152,10 @@ static int lease(struct fabric *fabric, const struct member *member, struct mail
 		fabric->last_block = (fabric->last_block + 1) % LEASABLE_BLOCKS;
 		answer->body.number = FIRST_BLOCK + fabric->last_block;
 		if (swap_if(&fabric->directory->block_owners[answer->body.number], 0,
-			    member->process))
+			    member->process)) {
+			wire_steer(fabric);
 			return 0;
+		}
 	}
 	return -ENOMEM;
 }
@@ -197,13 +236,39 @@ static int serve_about(struct fabric *fabric, struct member *member,
 	return 0;
 }
 
+static int change_group(struct fabric *fabric, const struct member *member,
+			const struct mail_body *request)
+{
+	int error = 0;
+
+	if (!ip_is_multicast(&request->address))
+		return -EINVAL;
+	if (request->type == MAIL_GROUP_JOIN && (member->flags & MEMBER_NETWORK))
+		error = wire_join_group(fabric, &request->address);
+	if (!error)
+		error = (request->type == MAIL_GROUP_JOIN ? groups_join : groups_leave)(
+			fabric->directory, member->process, &request->address, request->number);
+	wire_prune_groups(fabric);
+	return error;
+}
+
+static int open_socket(struct fabric *fabric, const struct member *member,
+		       const struct mail_body *request, struct mail *answer)
+{
+	if (!request->number && !(member->flags & MEMBER_NETWORK))
+		return -EPERM;
+	return wire_open(fabric, &request->address, request->number,
+			 request->type == MAIL_SOCKET ? member : NULL, answer);
+}
+
 int fabric_serve(struct fabric *fabric, struct member *member, struct mail *request,
 		 struct mail *answer)
 {
 	const struct mail_body *body = &request->body;
 
 	/* Joining comes first, and once. */
-	if (body->error || (body->type == MAIL_JOIN) != !member->process)
+	if (body->error ||
+	    (body->type != MAIL_DIRECTORY && (body->type == MAIL_JOIN) != !member->process))
 		return -EINVAL;
 
 	switch ((enum mail_type)body->type) {
@@ -221,9 +286,14 @@ int fabric_serve(struct fabric *fabric, struct member *member, struct mail *requ
 	case MAIL_CHANNEL_REMOVE:
 		return remove_channel(member, body->handle);
 	case MAIL_GROUP_JOIN:
-		return groups_join(fabric->directory, member->process, &body->group, body->number);
 	case MAIL_GROUP_LEAVE:
-		return groups_leave(fabric->directory, member->process, &body->group, body->number);
+		return change_group(fabric, member, body);
+	case MAIL_LISTEN:
+	case MAIL_SOCKET:
+		return open_socket(fabric, member, body, answer);
+	case MAIL_DIRECTORY:
+		attach_fds(answer, &fabric->directory_fd, 1);
+		return 0;
 	}
 	return -EOPNOTSUPP;
 }

@@ -2,8 +2,17 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/timer.h"
 #include "carrier/directory.h"
 #include "carrier/mailbox.h"
+
+struct fabric;
+
+/* A descriptor that the agent waits to read. One is served at a time, so ready() may free any. */
+struct source {
+	int fd;
+	void (*ready)(struct fabric *fabric, struct source *source);
+};
 
 struct member_channel {
 	uint64_t handle; /* Zero in an empty place. Otherwise its low half is the place's index. */
@@ -12,9 +21,11 @@ struct member_channel {
 
 struct member {
 	struct list node;
-	int socket;
-	int pidfd; /* Negative if its pid cannot be seen from here. */
+	struct source socket;
+	struct source bypass;
+	struct source pidfd; /* Negative if its pid cannot be seen from here. */
 	uint32_t process; /* Zero until it has joined. */
+	uint32_t flags;
 	int fds[MEMBER_FDS];
 	struct member_channel *channels;
 	uint32_t channel_places;
@@ -23,20 +34,31 @@ struct member {
 };
 
 struct fabric {
+	struct settings settings;
+	int epoll;
+	struct timers timers;
 	int directory_fd;
 	struct directory *directory;
 	struct list connections; /* All members, joined or not. */
 	struct member *members[PROCESS_SLOTS];
 	uint32_t last_process;
 	uint32_t last_block;
+
+	struct list endpoints; /* See wire.h. */
+	uint16_t private_port;
+	struct timer network_timer;
 };
 
-int fabric_init(struct fabric *fabric);
+int fabric_init(struct fabric *fabric, const struct settings *settings);
 void fabric_destroy(struct fabric *fabric);
 
+/* Closing the descriptor ends the watch too. */
+int fabric_watch(struct fabric *fabric, struct source *source);
+void fabric_unwatch(struct fabric *fabric, struct source *source);
+
 /*
- * Serves one request, and may take its descriptors. Those of the answer stay the agent's.
- * Returns the answer's error.
+ * Serves one request, and may take its descriptors. Those of the answer stay the agent's, but for
+ * a new member's end of its bypass. Returns the answer's error.
  */
 int fabric_serve(struct fabric *fabric, struct member *member, struct mail *request,
 		 struct mail *answer);

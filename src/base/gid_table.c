@@ -8,12 +8,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/ip.h"
 #include "base/persona.h"
 #include "base/util.h"
 
 #define MAIN_ADDRESS_SLOTS 4
 #define LOOPBACK_IFINDEX 1
-#define IPV4_OFFSET 12
 
 /* The kernel sizes each part of a dump to the reader's buffer, from this size up. */
 #define NETLINK_BUFFER_BYTES 8192
@@ -24,14 +24,6 @@ struct route {
 	in_addr_t source;
 	in_addr_t gateway;
 };
-
-static struct in6_addr map_ipv4(in_addr_t address)
-{
-	struct in6_addr mapped = { .s6_addr = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(&mapped.s6_addr[IPV4_OFFSET], &address, sizeof(address));
-	return mapped;
-}
 
 static in_addr_t ipv4_of(const struct sockaddr *address)
 {
@@ -121,7 +113,7 @@ static struct gid_entry entry_of(const struct ifaddrs *address)
 	struct gid_entry entry = { 0 };
 
 	if (address->ifa_addr->sa_family == AF_INET)
-		entry.address = map_ipv4(ipv4_of(address->ifa_addr));
+		entry.address = ip_from_v4(ipv4_of(address->ifa_addr));
 	else
 		entry.address = ((const struct sockaddr_in6 *)address->ifa_addr)->sin6_addr;
 
@@ -152,7 +144,7 @@ static int rank_as_main(const struct ifaddrs *address, const struct route *route
 static struct gid_entry main_entry(const struct ifaddrs *addresses, const struct route *route)
 {
 	/* Processes of one host need no network, so this serves even while loopback is down. */
-	struct gid_entry best = { map_ipv4(htonl(INADDR_LOOPBACK)), LOOPBACK_IFINDEX, "lo" };
+	struct gid_entry best = { ip_from_v4(htonl(INADDR_LOOPBACK)), LOOPBACK_IFINDEX, "lo" };
 	int best_rank = 0;
 
 	for (const struct ifaddrs *address = addresses; address; address = address->ifa_next) {
@@ -188,6 +180,13 @@ static bool is_forbidden(int error)
 	       error == -EPROTONOSUPPORT;
 }
 
+static void start_table(struct gid_table *table, struct gid_entry main_address)
+{
+	*table = (struct gid_table){ .count = MAIN_ADDRESS_SLOTS };
+	for (int slot = 0; slot < MAIN_ADDRESS_SLOTS; slot++)
+		table->entries[slot] = main_address;
+}
+
 int gid_table_read(struct gid_table *table)
 {
 	struct ifaddrs *addresses = NULL;
@@ -199,11 +198,7 @@ int gid_table_read(struct gid_table *table)
 	if (error && !is_forbidden(error))
 		return error;
 
-	*table = (struct gid_table){ .count = MAIN_ADDRESS_SLOTS };
-	table->entries[0] = main_entry(addresses, &route);
-	for (int slot = 1; slot < MAIN_ADDRESS_SLOTS; slot++)
-		table->entries[slot] = table->entries[0];
-
+	start_table(table, main_entry(addresses, &route));
 	append_addresses(table, addresses, AF_INET, false);
 	append_addresses(table, addresses, AF_INET, true);
 	append_addresses(table, addresses, AF_INET6, false);
@@ -213,10 +208,45 @@ int gid_table_read(struct gid_table *table)
 	return 0;
 }
 
+int gid_table_read_for(const struct in6_addr *address, struct gid_table *table)
+{
+	struct gid_entry found = { *address, 0, "lo" };
+	struct ifaddrs *addresses;
+
+	if (ip_is_v4(address) && ip_is_loopback(address)) {
+		found.ifindex = LOOPBACK_IFINDEX;
+	} else if (getifaddrs(&addresses) == 0) {
+		for (const struct ifaddrs *next = addresses; next; next = next->ifa_next) {
+			if (!is_up(next, AF_INET) && !is_up(next, AF_INET6))
+				continue;
+
+			struct gid_entry entry = entry_of(next);
+
+			if (ip_equal(&entry.address, address))
+				found = entry;
+		}
+		freeifaddrs(addresses);
+	} else {
+		return -errno;
+	}
+	if (!found.ifindex)
+		return -EADDRNOTAVAIL;
+	start_table(table, found);
+	return 0;
+}
+
+int gid_table_find(const struct gid_table *table, const struct in6_addr *address)
+{
+	for (uint32_t index = 0; index < table->count; index++) {
+		if (ip_equal(&table->entries[index].address, address))
+			return index;
+	}
+	return -ENOENT;
+}
+
 uint64_t gid_table_node_guid(const struct gid_table *table)
 {
-	in_addr_t address;
+	in_addr_t address = ip_to_v4(&table->entries[0].address);
 
-	memcpy(&address, &table->entries[0].address.s6_addr[IPV4_OFFSET], sizeof(address));
 	return htobe64((uint64_t)UROCE_VENDOR_ID << 40 | ntohl(address));
 }

@@ -27,5 +27,11 @@ struct gid_table {
  */
 int gid_table_read(struct gid_table *table);
 
+/* The table of a device that has only @address. -EADDRNOTAVAIL if that is not this host's. */
+int gid_table_read_for(const struct in6_addr *address, struct gid_table *table);
+
+/* The first slot that holds @address, or -ENOENT. */
+int gid_table_find(const struct gid_table *table, const struct in6_addr *address);
+
 /* The device's node GUID in network order: never zero, and the same for every process of a host. */
 uint64_t gid_table_node_guid(const struct gid_table *table);

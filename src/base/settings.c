@@ -4,8 +4,58 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/ip.h"
 #include "base/log.h"
 #include "base/printable.h"
+
+#define ADDRESS_SEPARATORS ", \t\r\n"
+
+static int read_switch(const char *variable, bool *value)
+{
+	const char *text = getenv(variable) ?: "";
+
+	*value = strcmp(text, "1") == 0;
+	if (*value || !*text || strcmp(text, "0") == 0)
+		return 0;
+	log_error("%s takes 1 or 0, not '%s'", variable, PRINTABLE(text));
+	return -EINVAL;
+}
+
+static int add_address(struct settings *settings, const char *text)
+{
+	struct in6_addr address;
+
+	if (!ip_parse(text, &address) || ip_is_multicast(&address) || ip_is_wildcard(&address)) {
+		log_error(
+			"--address and %s take one of this host's IPv4 or IPv6 addresses, not '%s'",
+			ADDRESS_VARIABLE, PRINTABLE(text));
+		return -EINVAL;
+	}
+	for (uint32_t i = 0; i < settings->address_count; i++) {
+		if (ip_equal(&settings->addresses[i], &address))
+			return 0;
+	}
+	if (settings->address_count == DEVICES_MAX) {
+		log_error("--address and %s take at most %d addresses", ADDRESS_VARIABLE,
+			  DEVICES_MAX);
+		return -EINVAL;
+	}
+	settings->addresses[settings->address_count++] = address;
+	settings->network = true;
+	return 0;
+}
+
+static int read_addresses(struct settings *settings)
+{
+	char *list = strdup(getenv(ADDRESS_VARIABLE) ?: "");
+	char *rest = list;
+	int error = list ? 0 : -ENOMEM;
+
+	for (char *text; !error && (text = strtok_r(NULL, ADDRESS_SEPARATORS, &rest));)
+		error = add_address(settings, text);
+	free(list);
+	return error;
+}
 
 int settings_from_environment(struct settings *settings)
 {
@@ -27,10 +77,46 @@ int settings_from_environment(struct settings *settings)
 
 	*settings = (struct settings){ .persona = persona };
 	memcpy(settings->fabric, fabric, fabric_bytes);
+	return read_switch(NETWORK_VARIABLE, &settings->network)
+		       ?: read_switch(WIRE_VARIABLE, &settings->wire) ?: read_addresses(settings);
+}
+
+int settings_read_gids(const struct settings *settings, struct gid_table *gids)
+{
+	const struct in6_addr *address = settings_address(settings);
+
+	return address ? gid_table_read_for(address, gids) : gid_table_read(gids);
+}
+
+int settings_check_addresses(const struct settings *settings)
+{
+	for (uint32_t i = 0; i < settings->address_count; i++) {
+		struct gid_table gids;
+		int error = gid_table_read_for(&settings->addresses[i], &gids);
+
+		if (error == -EADDRNOTAVAIL)
+			log_error("%s is not an address of this host: give --address one that `ip "
+				  "address` shows on an interface that is up, or any of 127/8",
+				  IP_TEXT(&settings->addresses[i]));
+		if (error)
+			return error;
+	}
 	return 0;
+}
+
+bool settings_own_address(const struct settings *settings, const struct gid_table *gids,
+			  const struct in6_addr *address)
+{
+	return gid_table_find(gids, address) >= 0 ||
+	       (!settings->address_count && ip_is_v4(address) && ip_is_loopback(address));
 }
 
 bool settings_are_equal(const struct settings *a, const struct settings *b)
 {
-	return a->persona == b->persona && strcmp(a->fabric, b->fabric) == 0;
+	const struct in6_addr *first = settings_address(a) ?: &in6addr_any;
+	const struct in6_addr *second = settings_address(b) ?: &in6addr_any;
+
+	return a->persona == b->persona && strcmp(a->fabric, b->fabric) == 0 &&
+	       a->network == b->network && a->wire == b->wire && a->device == b->device &&
+	       ip_equal(first, second);
 }

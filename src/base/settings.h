@@ -2,20 +2,53 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
+#include "base/gid_table.h"
 #include "base/persona.h"
 
 #define FABRIC_VARIABLE "UROCE_FABRIC"
+#define NETWORK_VARIABLE "UROCE_NETWORK"
+#define WIRE_VARIABLE "UROCE_WIRE"
+#define ADDRESS_VARIABLE "UROCE_ADDRESS"
+
 #define FABRIC_NAME_MAX 64
+#define DEVICES_MAX 16
 
 struct settings {
 	const struct persona *persona;
 	char fabric[FABRIC_NAME_MAX + 1]; /* Empty for the default fabric. */
+	bool network; /* Other hosts can be reached. Addresses imply it. */
+	bool wire; /* Traffic within the host travels as packets too. */
+	uint32_t address_count; /* With none, one device has all of the host's addresses. */
+	struct in6_addr addresses[DEVICES_MAX];
+	uint32_t device; /* Which of the devices is meant. */
 };
 
-/* Reads UROCE_PERSONA and UROCE_FABRIC. A bad value is logged, and gives -EINVAL. */
+/* Reads the variables, for the first device. A bad value is logged, and gives -EINVAL. */
 int settings_from_environment(struct settings *settings);
+
+static inline uint32_t settings_device_count(const struct settings *settings)
+{
+	return settings->address_count ? settings->address_count : 1;
+}
+
+/* The device's one address, or NULL if it has the host's. */
+static inline const struct in6_addr *settings_address(const struct settings *settings)
+{
+	return settings->address_count ? &settings->addresses[settings->device] : NULL;
+}
+
+/* The device's GID table. An address that is not this host's gives -EADDRNOTAVAIL. */
+int settings_read_gids(const struct settings *settings, struct gid_table *gids);
+
+/* Whether each device's address is this host's. One that is not is logged. */
+int settings_check_addresses(const struct settings *settings);
+
+/* Whether @address leads to the device that has these GIDs, and not out to another. */
+bool settings_own_address(const struct settings *settings, const struct gid_table *gids,
+			  const struct in6_addr *address);
 
 /* Whether the two describe the same device. */
 bool settings_are_equal(const struct settings *a, const struct settings *b);

@@ -60,19 +60,24 @@ static const struct nic_ops adapter_ops = {
 static int join_fabric(struct adapter *adapter)
 {
 	struct peer *self = &adapter->own.peer;
-	int fds[MEMBER_FDS] = {
-		[MEMBER_SEGMENT] = self->segment.fd,
-		[MEMBER_DOORBELL] = self->doorbell,
-		[MEMBER_MEMORY] = adapter->own.memory_fd,
-		[MEMBER_TASKS] = fd_adopt(open("/proc/self/task", O_RDONLY | O_CLOEXEC)),
+	int tasks = fd_adopt(open("/proc/self/task", O_RDONLY | O_CLOEXEC));
+	struct mail introduction = {
+		.body.type = MAIL_JOIN,
+		.fd_count = MEMBER_FDS,
+		.fds[MEMBER_SEGMENT] = self->segment.fd,
+		.fds[MEMBER_DOORBELL] = self->doorbell,
+		.fds[MEMBER_MEMORY] = adapter->own.memory_fd,
+		.fds[MEMBER_TASKS] = tasks,
 	};
 
-	if (fds[MEMBER_TASKS] < 0)
-		return fds[MEMBER_TASKS];
+	if (tasks < 0)
+		return tasks;
+	if (adapter->nic.settings.network)
+		introduction.body.number |= MEMBER_NETWORK;
 
-	int error = membership_join(&adapter->membership, adapter->nic.settings.fabric, fds);
+	int error = membership_join(&adapter->membership, &adapter->nic.settings, &introduction);
 
-	fd_close(fds[MEMBER_TASKS]);
+	fd_close(tasks);
 	if (error)
 		return error;
 	self->owner = adapter->membership.process;

@@ -21,7 +21,7 @@ int address_watch_open(struct nic *nic)
 	if (!error && bind(fd, (struct sockaddr *)&groups, sizeof(groups)))
 		error = -errno;
 	if (!error)
-		error = gid_table_read(&nic->gids);
+		error = settings_read_gids(&nic->settings, &nic->gids);
 	if (!error)
 		return fd;
 	log_error("cannot read this host's addresses through netlink: %s", strerror(-error));
@@ -38,7 +38,8 @@ void address_watch_refresh(int fd, struct nic *nic)
 	/* What the messages say does not matter, so neither does losing some. */
 	while (recv(fd, &discarded, sizeof(discarded), 0) > 0 || errno == ENOBUFS)
 		any = true;
-	if (any && !gid_table_read(&table) && memcmp(&table, &nic->gids, sizeof(table)) != 0) {
+	if (any && !settings_read_gids(&nic->settings, &table) &&
+	    memcmp(&table, &nic->gids, sizeof(table)) != 0) {
 		nic->gids = table;
 		nic_announce(nic, IBV_EVENT_GID_CHANGE);
 	}

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 
 #include "device/peer.h"
+#include "packet/drop.h"
 
 /* A process's slot is the low bits of its id. */
 #define PROCESS_SLOTS 4096
@@ -16,17 +17,25 @@ struct directory_group {
 	_Atomic uint32_t qpns[MAX_MCAST_QPS]; /* Zero where vacant. */
 };
 
-/* Shared. Only the agent writes it, apart from the locks. */
+/* Shared. Only the agent writes it, apart from the locks and counters. */
 struct directory {
 	_Atomic uint32_t departures;
 	_Atomic uint32_t processes[PROCESS_SLOTS];
+	_Atomic bool needs_wire[PROCESS_SLOTS]; /* The local carrier must not be used with it. */
 	_Atomic uint32_t block_owners[QPN_BLOCKS];
 	_Atomic uint32_t groups_used; /* No group from here on has ever had members. */
 	struct directory_group groups[MAX_MCAST_GROUPS];
 	struct {
 		cache_aligned _Atomic uint32_t holder;
 	} atomic_locks[ATOMIC_LOCKS];
+	_Atomic uint64_t drops[DROP_REASONS];
 };
+
+static inline void directory_count_drop(struct directory *directory, enum drop_reason reason)
+{
+	if (unlikely(reason))
+		directory->drops[reason]++;
+}
 
 /* A process that has left runs no more of the device's code under that id. */
 static inline bool directory_has_left(const struct directory *directory, uint32_t process)

@@ -241,7 +241,7 @@ static unsigned int list_receivers(const struct qp *qp, const struct wqe *wqe,
 	struct directory *directory = to_adapter(qp->nic)->membership.directory;
 	unsigned int count = 0;
 
-	if (likely(!address_is_multicast(&wqe->path.destination))) {
+	if (likely(!ip_is_multicast(&wqe->path.destination))) {
 		qpns[0] = wqe->qpn;
 		return 1;
 	}

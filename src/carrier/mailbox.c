@@ -1,6 +1,7 @@
 #include "carrier/mailbox.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/ip.h"
 #include "device/peer.h"
 
 #define MAIL_MAX_BYTES 512
@@ -17,12 +19,21 @@ union control {
 	char room[CMSG_SPACE(MEMBER_FDS * sizeof(int))];
 };
 
-static int open_socket(const char *fabric, struct sockaddr_un *address, socklen_t *length)
+static int open_socket(const struct settings *settings, struct sockaddr_un *address,
+		       socklen_t *length)
 {
+	const struct in6_addr *ip = settings_address(settings);
+	char device[sizeof("@0123456789abcdef")] = "";
+
+	/* An IPv6 address would not fit beside the longest name of a fabric. */
+	if (ip && ip_is_v4(ip))
+		snprintf(device, sizeof(device), "@%.15s", IP_TEXT(ip));
+	else if (ip)
+		snprintf(device, sizeof(device), "@%" PRIx64, ip_hash(ip, 0));
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	*length = offsetof(struct sockaddr_un, sun_path) + 1 +
-		  snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "uroce/%d/%u/%s",
-			   SHARED_LAYOUT_VERSION, geteuid(), fabric);
+		  snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "uroce/%d/%u%s/%s",
+			   SHARED_LAYOUT_VERSION, geteuid(), device, settings->fabric);
 	return fd_adopt(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 }
 
@@ -34,22 +45,22 @@ static int close_with_errno(int fd)
 	return error;
 }
 
-int mailbox_listen(const char *fabric)
+int mailbox_listen(const struct settings *settings)
 {
 	struct sockaddr_un address;
 	socklen_t length;
-	int fd = open_socket(fabric, &address, &length);
+	int fd = open_socket(settings, &address, &length);
 
 	if (fd >= 0 && (bind(fd, (struct sockaddr *)&address, length) || listen(fd, SOMAXCONN)))
 		return close_with_errno(fd);
 	return fd;
 }
 
-int mailbox_connect(const char *fabric)
+int mailbox_connect(const struct settings *settings)
 {
 	struct sockaddr_un address;
 	socklen_t length;
-	int fd = open_socket(fabric, &address, &length);
+	int fd = open_socket(settings, &address, &length);
 
 	if (fd >= 0 && TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, length)))
 		return close_with_errno(fd);

@@ -9,9 +9,12 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/settings.h"
+
 /* Each is given with its arguments, then its results. */
 enum mail_type {
-	MAIL_JOIN = 1, /* The member_fd descriptors. Gives process, and the directory. */
+	MAIL_JOIN = 1, /* member_fd descriptors, member_flag number. Gives process, directory,
+			  bypass. */
 	MAIL_PEER, /* process. Gives its first PEER_FDS descriptors. */
 	MAIL_IS_HALTED, /* process. Gives number: 1 if all its threads are stopped or dead. */
 	MAIL_WAKE, /* process. */
@@ -19,8 +22,17 @@ enum mail_type {
 	MAIL_CHANNEL_ADD, /* An eventfd. Gives handle. */
 	MAIL_CHANNEL_REMOVE, /* handle. */
 	MAIL_CHANNEL_GET, /* process, handle. Gives the eventfd. */
-	MAIL_GROUP_JOIN, /* group, and a QP's number. */
+	MAIL_GROUP_JOIN, /* address, and a QP's number. */
 	MAIL_GROUP_LEAVE, /* The same. */
+	MAIL_LISTEN, /* address, and number: 1 for the private port. The agent opens its own socket.
+		      */
+	MAIL_SOCKET, /* The same. Gives a socket, its port in number and its interface in handle. */
+	MAIL_DIRECTORY, /* Gives the directory. It may be asked without joining. */
+};
+
+enum member_flag {
+	MEMBER_NETWORK = 1 << 0,
+	MEMBER_NEEDS_WIRE = 1 << 1,
 };
 
 enum member_fd {
@@ -39,7 +51,7 @@ struct mail_body {
 	uint32_t process;
 	uint32_t number;
 	uint64_t handle;
-	struct in6_addr group;
+	struct in6_addr address;
 };
 
 struct mail {
@@ -49,8 +61,8 @@ struct mail {
 };
 
 /* These return an adopted descriptor or a negative errno. Whoever binds the name is the agent. */
-int mailbox_listen(const char *fabric);
-int mailbox_connect(const char *fabric);
+int mailbox_listen(const struct settings *settings);
+int mailbox_connect(const struct settings *settings);
 
 /* -EACCES unless the other end is this user's. @pid is zero if it is in an unseen namespace. */
 int mailbox_check_user(int socket, pid_t *pid);

@@ -38,32 +38,32 @@ int membership_ask(struct membership *membership, struct mail *mail)
 }
 
 /* Binding the name first settles who starts the agent, and lets others connect before it is up. */
-static int connect_or_start(const char *fabric, bool *logged)
+static int connect_or_start(const struct settings *settings, bool *logged)
 {
-	int socket = mailbox_connect(fabric);
+	int socket = mailbox_connect(settings);
 
 	if (socket != -ECONNREFUSED)
 		return socket;
 
-	int listener = mailbox_listen(fabric);
+	int listener = mailbox_listen(settings);
 
 	if (listener < 0)
 		return listener;
 
-	int error = spawn_agent(fabric, listener);
+	int error = spawn_agent(settings, listener);
 
 	fd_close(listener);
 	*logged = error;
-	return error ? error : mailbox_connect(fabric);
+	return error ? error : mailbox_connect(settings);
 }
 
-static int introduce(struct membership *membership, const int fds[MEMBER_FDS])
+static int introduce(struct membership *membership, const struct mail *introduction)
 {
-	struct mail mail = { .body.type = MAIL_JOIN, .fd_count = MEMBER_FDS };
+	struct mail mail = *introduction;
 	pid_t agent;
 	int error = mailbox_check_user(membership->socket, &agent);
 
-	memcpy(mail.fds, fds, sizeof(mail.fds));
+	memcpy(mail.fds, introduction, sizeof(mail.fds));
 	if (!error)
 		error = exchange(membership->socket, &mail);
 	if (error)
@@ -72,37 +72,41 @@ static int introduce(struct membership *membership, const int fds[MEMBER_FDS])
 	struct directory *directory =
 		mmap(NULL, sizeof(*directory), PROT_READ | PROT_WRITE, MAP_SHARED, mail.fds[0], 0);
 
-	mail_close(&mail);
-	if (directory == MAP_FAILED)
+	if (directory == MAP_FAILED) {
+		mail_close(&mail);
 		return -ENOMEM;
+	}
+	fd_close(mail.fds[0]);
+	membership->bypass = mail.fds[1];
 	madvise(directory, sizeof(*directory), MADV_DONTFORK);
 	membership->directory = directory;
 	membership->process = mail.body.process;
 	return 0;
 }
 
-static int try_to_join(struct membership *membership, const char *fabric, const int fds[MEMBER_FDS],
-		       bool *logged)
+static int try_to_join(struct membership *membership, const struct settings *settings,
+		       const struct mail *introduction, bool *logged)
 {
-	membership->socket = connect_or_start(fabric, logged);
+	membership->socket = connect_or_start(settings, logged);
 	if (membership->socket < 0)
 		return membership->socket;
 
-	int error = introduce(membership, fds);
+	int error = introduce(membership, introduction);
 
 	if (error)
 		fd_close(membership->socket);
 	return error;
 }
 
-int membership_join(struct membership *membership, const char *fabric, const int fds[MEMBER_FDS])
+int membership_join(struct membership *membership, const struct settings *settings,
+		    const struct mail *introduction)
 {
 	bool logged = false;
 	int error;
 
 	pthread_mutex_init(&membership->lock, NULL);
 	for (int tries = 1;; tries++) {
-		error = try_to_join(membership, fabric, fds, &logged);
+		error = try_to_join(membership, settings, introduction, &logged);
 		if ((error != -EPIPE && error != -ECONNREFUSED && error != -EADDRINUSE) ||
 		    tries == JOIN_TRIES)
 			break;
@@ -121,6 +125,7 @@ int membership_join(struct membership *membership, const char *fabric, const int
 void membership_leave(struct membership *membership)
 {
 	munmap(membership->directory, sizeof(*membership->directory));
+	fd_close(membership->bypass);
 	fd_close(membership->socket);
 	pthread_mutex_destroy(&membership->lock);
 }

@@ -9,12 +9,14 @@
 struct membership {
 	pthread_mutex_t lock; /* Held from a question to its answer. */
 	int socket;
+	int bypass;
 	uint32_t process;
 	struct directory *directory;
 };
 
-/* Joins the fabric, and starts its agent if there is none. A failure is logged. */
-int membership_join(struct membership *membership, const char *fabric, const int fds[MEMBER_FDS]);
+/* Sends MAIL_JOIN, after starting the agent if there is none. A failure is logged. */
+int membership_join(struct membership *membership, const struct settings *settings,
+		    const struct mail *introduction);
 
 /* The agent then treats the process as dead, so no thread may still be sending. */
 void membership_leave(struct membership *membership);

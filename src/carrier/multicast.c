@@ -11,7 +11,8 @@ struct attachment {
 
 static int tell_agent(struct qp *qp, enum mail_type type, const struct in6_addr *group)
 {
-	struct mail mail = { .body = { .type = type, .number = qp->ibv.qp_num, .group = *group } };
+	struct mail mail = { .body = {
+				     .type = type, .number = qp->ibv.qp_num, .address = *group } };
 
 	return membership_ask(&to_adapter(qp->nic)->membership, &mail);
 }
@@ -27,7 +28,7 @@ static struct attachment *find(struct qp *qp, const struct in6_addr *group)
 
 int multicast_attach(struct qp *qp, const struct in6_addr *group)
 {
-	if (qp->ibv.qp_type != IBV_QPT_UD || !address_is_multicast(group))
+	if (qp->ibv.qp_type != IBV_QPT_UD || !ip_is_multicast(group))
 		return -EINVAL;
 	if (find(qp, group))
 		return 0;

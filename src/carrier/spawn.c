@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/ip.h"
 #include "base/log.h"
 #include "base/printable.h"
 
@@ -26,7 +27,7 @@ int __clone(int (*function)(void *), void *stack, int flags, void *argument, ...
 
 struct plan {
 	char path[PATH_MAX];
-	const char *fabric;
+	const struct settings *settings;
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
 };
@@ -72,8 +73,17 @@ static int helper_main(void *argument)
 {
 	struct helper *helper = argument;
 	struct plan *plan = helper->plan;
+	const struct in6_addr *address = settings_address(plan->settings);
 	const char *arguments[] = {
-		"uroce", "agent", "--fabric", plan->fabric, "--listener", LISTENER_FD_TEXT, NULL,
+		"uroce",
+		"agent",
+		"--fabric",
+		plan->settings->fabric,
+		"--listener",
+		LISTENER_FD_TEXT,
+		address ? "--address" : NULL,
+		address ? IP_TEXT(address) : NULL,
+		NULL,
 	};
 	char *environment[] = { NULL };
 	pid_t agent;
@@ -116,9 +126,9 @@ static int run_helper(struct plan *plan)
 	return error;
 }
 
-int spawn_agent(const char *fabric, int listener)
+int spawn_agent(const struct settings *settings, int listener)
 {
-	struct plan plan = { .fabric = fabric };
+	struct plan plan = { .settings = settings };
 
 	find_command(plan.path);
 	posix_spawn_file_actions_init(&plan.actions);

@@ -22,7 +22,8 @@ static const char *const preloads[] = {
 };
 
 static const char *const exported[] = {
-	"LD_PRELOAD", "LD_LIBRARY_PATH", "ASAN_OPTIONS", PERSONA_VARIABLE, FABRIC_VARIABLE,
+	"LD_PRELOAD",	 "LD_LIBRARY_PATH", "ASAN_OPTIONS",   PERSONA_VARIABLE,
+	FABRIC_VARIABLE, NETWORK_VARIABLE,  ADDRESS_VARIABLE, WIRE_VARIABLE,
 };
 
 enum list_end {

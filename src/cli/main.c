@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/printable.h"
 #include "base/util.h"
+#include "cli/drops.h"
 #include "cli/environment.h"
 #include "cli/options.h"
 
@@ -37,7 +38,7 @@ static int finish_output(void)
 
 static int run_main(const struct options *options)
 {
-	if (environment_prepare())
+	if (settings_check_addresses(&options->settings) || environment_prepare())
 		return EXIT_SETUP_FAILED;
 
 	execvp(options->operands[0], options->operands);
@@ -47,7 +48,7 @@ static int run_main(const struct options *options)
 
 static int env_main(const struct options *options)
 {
-	if (environment_prepare())
+	if (settings_check_addresses(&options->settings) || environment_prepare())
 		return EXIT_SETUP_FAILED;
 
 	environment_print();
@@ -56,7 +57,16 @@ static int env_main(const struct options *options)
 
 static int agent_main(const struct options *options)
 {
-	return agent_run(options->settings.fabric, options->listener) ? EXIT_FAILURE : EXIT_SUCCESS;
+	if (options->settings.address_count > 1) {
+		log_error("an agent serves one device, so it takes one --address");
+		return EXIT_USAGE;
+	}
+	return agent_run(&options->settings, options->listener) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int drops_main(const struct options *options)
+{
+	return drops_print(&options->settings) ? EXIT_FAILURE : finish_output();
 }
 
 static const struct subcommand subcommands[] = {
@@ -66,6 +76,8 @@ static const struct subcommand subcommands[] = {
 	  "Print the same settings for a shell: eval \"$(uroce env)\".", env_main },
 	{ SUBCOMMAND_AGENT, "agent", false,
 	  "Run the agent in the foreground. It otherwise starts on demand.", agent_main },
+	{ SUBCOMMAND_DROPS, "drops", false, "Print how many packets have been dropped, by reason.",
+	  drops_main },
 };
 
 static int print_help(void)

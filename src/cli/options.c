@@ -16,10 +16,10 @@
 
 struct option_spec {
 	const char *name;
-	const char *value_name;
+	const char *value_name; /* NULL for a switch, whose value is 1. */
 	unsigned int subcommands;
 	const char *help;
-	/* The value goes to one of these two. */
+	/* The value goes to @parse if there is one, and otherwise to @variable. */
 	const char *variable;
 	int (*parse)(const char *value, struct options *options);
 };
@@ -37,6 +37,32 @@ static int parse_listener(const char *value, struct options *options)
 	return 0;
 }
 
+static int set_variable(const char *variable, const char *value)
+{
+	if (setenv(variable, value, true) == 0)
+		return 0;
+	log_error("cannot set %s: %m", variable);
+	return -errno;
+}
+
+/* The first replaces the addresses that were inherited, and later ones add to it. */
+static int parse_address(const char *value, struct options *options)
+{
+	char *list;
+
+	if (!options->has_address) {
+		options->has_address = true;
+		return set_variable(ADDRESS_VARIABLE, value);
+	}
+	if (asprintf(&list, "%s,%s", getenv(ADDRESS_VARIABLE), value) < 0)
+		return -ENOMEM;
+
+	int error = set_variable(ADDRESS_VARIABLE, list);
+
+	free(list);
+	return error;
+}
+
 static const struct option_spec specs[] = {
 	{
 		.name = "--persona",
@@ -48,9 +74,31 @@ static const struct option_spec specs[] = {
 	{
 		.name = "--fabric",
 		.value_name = "NAME",
-		.subcommands = SUBCOMMAND_RUN | SUBCOMMAND_ENV | SUBCOMMAND_AGENT,
+		.subcommands =
+			SUBCOMMAND_RUN | SUBCOMMAND_ENV | SUBCOMMAND_AGENT | SUBCOMMAND_DROPS,
 		.help = "meet only processes with the same NAME",
 		.variable = FABRIC_VARIABLE,
+	},
+	{
+		.name = "--network",
+		.subcommands = SUBCOMMAND_RUN | SUBCOMMAND_ENV,
+		.help = "reach other hosts too, and open UDP port 4791 to them",
+		.variable = NETWORK_VARIABLE,
+	},
+	{
+		.name = "--address",
+		.value_name = "IP",
+		.subcommands =
+			SUBCOMMAND_RUN | SUBCOMMAND_ENV | SUBCOMMAND_AGENT | SUBCOMMAND_DROPS,
+		.help = "a device on port 4791 of this address alone; repeatable",
+		.variable = ADDRESS_VARIABLE,
+		.parse = parse_address,
+	},
+	{
+		.name = "--wire",
+		.subcommands = SUBCOMMAND_RUN | SUBCOMMAND_ENV,
+		.help = "send RoCEv2 packets within this host too, over loopback",
+		.variable = WIRE_VARIABLE,
 	},
 	{
 		.name = "--listener",
@@ -83,6 +131,14 @@ static int parse_one(enum subcommand_id subcommand, char **arguments, struct opt
 	}
 
 	const char *equals = strchr(arguments[0], '=');
+
+	if (!spec->value_name && equals) {
+		log_error("%s takes no value", spec->name);
+		return -EINVAL;
+	}
+	if (!spec->value_name)
+		return set_variable(spec->variable, "1") ?: 1;
+
 	const char *value = equals ? equals + 1 : arguments[1];
 	int taken = equals ? 1 : 2;
 
@@ -90,13 +146,8 @@ static int parse_one(enum subcommand_id subcommand, char **arguments, struct opt
 		log_error("%s needs a value: %s", spec->name, spec->value_name);
 		return -EINVAL;
 	}
-	if (spec->parse)
-		return spec->parse(value, options) ?: taken;
-	if (setenv(spec->variable, value, true) != 0) {
-		log_error("cannot set %s: %m", spec->variable);
-		return -errno;
-	}
-	return taken;
+	return (spec->parse ? spec->parse(value, options) : set_variable(spec->variable, value))
+		       ?: taken;
 }
 
 int options_parse(enum subcommand_id subcommand, char **arguments, struct options *options)
@@ -129,7 +180,7 @@ void options_print_help(enum subcommand_id subcommand)
 		if (!(specs[i].subcommands & subcommand))
 			continue;
 
-		int width = printf("  %s %s", specs[i].name, specs[i].value_name);
+		int width = printf("  %s %s", specs[i].name, specs[i].value_name ?: "");
 
 		printf("%*s%s", HELP_COLUMN - width, "", specs[i].help);
 		if (specs[i].variable)

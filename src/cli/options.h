@@ -9,11 +9,13 @@ enum subcommand_id {
 	SUBCOMMAND_RUN = 1 << 0,
 	SUBCOMMAND_ENV = 1 << 1,
 	SUBCOMMAND_AGENT = 1 << 2,
+	SUBCOMMAND_DROPS = 1 << 3,
 };
 
 struct options {
 	bool help; /* If set, nothing else is. */
 	struct settings settings;
+	bool has_address;
 	int listener; /* -1 unless given. */
 	char **operands; /* What follows the options, ended by NULL. */
 };

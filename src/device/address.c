@@ -1,47 +1,21 @@
 #include "device/address.h"
 
-#include <arpa/inet.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 
 #include "base/log.h"
 
-#define IPV4_OFFSET 12 /* Within a GID. */
 #define FLOW_LABEL_MASK 0xfffff
 
 /* UDP, BTH, DETH and ICRC. */
 #define DATAGRAM_OVERHEAD_BYTES (8 + 12 + 8 + 4)
 
-static uint32_t ipv4_of(const struct in6_addr *address)
-{
-	return address->s6_addr32[IPV4_OFFSET / 4];
-}
-
-static struct in6_addr from_ipv4(uint32_t address)
-{
-	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address } };
-}
-
-bool address_is_multicast(const struct in6_addr *address)
-{
-	return IN6_IS_ADDR_V4MAPPED(address) ? IN_MULTICAST(ntohl(ipv4_of(address)))
-					     : IN6_IS_ADDR_MULTICAST(address);
-}
-
 uint32_t path_hash(const struct path *path, bool reversed)
 {
 	const struct in6_addr *from = reversed ? &path->destination : &path->source;
 	const struct in6_addr *to = reversed ? &path->source : &path->destination;
-	uint64_t hash = 0;
 
-	if (!path->is_global)
-		return 0;
-	for (int word = 0; word < 4; word++) {
-		hash ^= (uint64_t)from->s6_addr32[word] << 32 | to->s6_addr32[word];
-		hash *= UINT64_C(0x9e3779b97f4a7c15);
-		hash ^= hash >> 32;
-	}
-	return (uint32_t)hash | 1;
+	return path->is_global ? (uint32_t)ip_hash(to, ip_hash(from, 0)) | 1 : 0;
 }
 
 /* Zero over a header that holds its right checksum. */
@@ -61,7 +35,7 @@ void path_write_grh(const struct path *path, uint32_t payload_bytes, uint8_t grh
 {
 	uint16_t udp_bytes = DATAGRAM_OVERHEAD_BYTES + align_up(payload_bytes, 4);
 
-	if (IN6_IS_ADDR_V4MAPPED(&path->destination)) {
+	if (ip_is_v4(&path->destination)) {
 		struct iphdr header = {
 			.version = 4,
 			.ihl = sizeof(header) / 4,
@@ -70,8 +44,8 @@ void path_write_grh(const struct path *path, uint32_t payload_bytes, uint8_t grh
 			.frag_off = htons(IP_DF),
 			.ttl = path->hop_limit,
 			.protocol = IPPROTO_UDP,
-			.saddr = ipv4_of(&path->source),
-			.daddr = ipv4_of(&path->destination),
+			.saddr = ip_to_v4(&path->source),
+			.daddr = ip_to_v4(&path->destination),
 		};
 
 		header.check = ipv4_checksum(&header);
@@ -101,8 +75,8 @@ bool path_read_grh(const uint8_t grh[GRH_BYTES], struct path *path)
 
 	if (v4.version == 4 && (!may_be_v6 || !ipv4_checksum(&v4))) {
 		*path = (struct path){
-			.source = from_ipv4(v4.saddr),
-			.destination = from_ipv4(v4.daddr),
+			.source = ip_from_v4(v4.saddr),
+			.destination = ip_from_v4(v4.daddr),
 			.traffic_class = v4.tos,
 			.hop_limit = v4.ttl,
 			.is_global = true,
@@ -120,38 +94,33 @@ bool path_read_grh(const uint8_t grh[GRH_BYTES], struct path *path)
 	return may_be_v6;
 }
 
-static int find_gid(const struct gid_table *gids, const struct in6_addr *address)
-{
-	for (uint32_t index = 0; index < gids->count; index++) {
-		if (IN6_ARE_ADDR_EQUAL(&gids->entries[index].address, address))
-			return index;
-	}
-	return -ENOENT;
-}
-
 int gid_index_of(struct nic *nic, const struct in6_addr *address)
 {
-	int index = find_gid(&nic->gids, address);
+	int index = gid_table_find(&nic->gids, address);
 
 	if (index >= 0)
 		return index;
 	nic->ops->refresh_gids(nic);
-	return find_gid(&nic->gids, address);
+	return gid_table_find(&nic->gids, address);
 }
 
-static int check_reachable(struct nic *nic, const struct in6_addr *address)
+/* Also finds out whether the path stays on this host. */
+static int check_reachable(struct nic *nic, struct path *path)
 {
-	bool is_ipv4 = IN6_IS_ADDR_V4MAPPED(address);
-	char text[INET6_ADDRSTRLEN];
+	const struct in6_addr *address = &path->destination;
 
-	if ((is_ipv4 && address->s6_addr[IPV4_OFFSET] == IN_LOOPBACKNET) ||
-	    address_is_multicast(address) || gid_index_of(nic, address) >= 0)
+	if (ip_is_multicast(address))
 		return 0;
-	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, address->s6_addr + (is_ipv4 ? IPV4_OFFSET : 0),
-		  text, sizeof(text));
-	log_error("cannot reach %s: it is not an address of this host, and the device reaches no "
-		  "other",
-		  text);
+	if (!settings_own_address(&nic->settings, &nic->gids, address))
+		nic->ops->refresh_gids(nic);
+	path->is_remote = !settings_own_address(&nic->settings, &nic->gids, address);
+	if (!path->is_remote)
+		return 0;
+	if (nic->settings.network)
+		return ip_is_v4(address) == ip_is_v4(&path->source) ? 0 : -EINVAL;
+	log_error("cannot reach %s, which is not an address of this host: run with --network to "
+		  "reach other hosts",
+		  IP_TEXT(address));
 	return -ENETUNREACH;
 }
 
@@ -179,9 +148,9 @@ int path_resolve(struct nic *nic, const struct ibv_ah_attr *attr, struct path *p
 	path->hop_limit = route->hop_limit;
 	path->is_global = true;
 	if (IN6_IS_ADDR_UNSPECIFIED(&path->destination) ||
-	    (IN6_IS_ADDR_V4MAPPED(&path->destination) && !IN6_IS_ADDR_V4MAPPED(&path->source)))
+	    (ip_is_v4(&path->destination) && !ip_is_v4(&path->source)))
 		return -EINVAL;
-	return check_reachable(nic, &path->destination);
+	return check_reachable(nic, path);
 }
 
 int ah_init(struct ah *ah, struct ibv_pd *pd, const struct ibv_ah_attr *attr)

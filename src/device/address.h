@@ -1,6 +1,7 @@
 /* Addresses: paths, address handles, and the IP header that a datagram's receiver is shown. */
 #pragma once
 
+#include "base/ip.h"
 #include "device/key.h"
 
 /* An address, resolved. IPv4 addresses are ::ffff:a.b.c.d. */
@@ -11,6 +12,7 @@ struct path {
 	uint8_t traffic_class;
 	uint8_t hop_limit;
 	bool is_global; /* If not, it leads to this host and both ends hold the main address. */
+	bool is_remote; /* It leads to one other device, beyond the agent of this one. */
 };
 
 struct ah {
@@ -23,8 +25,6 @@ static inline struct ah *to_ah(struct ibv_ah *ah)
 {
 	return container_of(ah, struct ah, ibv);
 }
-
-bool address_is_multicast(const struct in6_addr *address);
 
 /* Stands for the pair of addresses that a connection's packets carry. Zero matches any pair. */
 uint32_t path_hash(const struct path *path, bool reversed);
@@ -40,7 +40,7 @@ bool path_read_grh(const uint8_t grh[GRH_BYTES], struct path *path);
 /* The first slot of the GID table that holds @address, or -ENOENT. */
 int gid_index_of(struct nic *nic, const struct in6_addr *address);
 
-/* -EINVAL for a malformed address. One of another host is logged, and gives -ENETUNREACH. */
+/* -EINVAL for a malformed address. One that is out of reach is logged, and gives -ENETUNREACH. */
 int path_resolve(struct nic *nic, const struct ibv_ah_attr *attr, struct path *path);
 
 /* The handle arrives all zero, and the caller frees it. */

@@ -173,7 +173,7 @@ static int advance(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr
 		return -EINVAL;
 	if (!error && (mask & IBV_QP_AV)) {
 		error = path_resolve(qp->nic, &attr->ah_attr, &path);
-		if (!error && address_is_multicast(&path.destination))
+		if (!error && ip_is_multicast(&path.destination))
 			error = -EINVAL;
 	}
 	if (!error && from == IBV_QPS_RESET)

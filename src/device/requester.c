@@ -354,7 +354,7 @@ void requester_describe(const struct qp *qp, const struct wqe *wqe, uint32_t psn
 		request->key = wqe->key & QKEY_USE_OWN ? qp->attr.qkey : wqe->key;
 		request->length += GRH_BYTES;
 		request->entry_flags |= ENTRY_GRH;
-		if (IN6_IS_ADDR_V4MAPPED(&wqe->path.destination))
+		if (ip_is_v4(&wqe->path.destination))
 			request->entry_flags |= ENTRY_IPV4;
 	}
 }

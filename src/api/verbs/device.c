@@ -37,18 +37,20 @@ void *as_object(void *object, int error)
 static int device_init(struct device *device, const struct settings *settings)
 {
 	struct ibv_device *ibv = &device->ibv;
-	const char *name = settings->persona->device_name;
+	const char *first_name = settings->persona->device_name;
 	struct gid_table gids;
-	int error = gid_table_read(&gids);
+	int error = settings_read_gids(settings, &gids);
 
 	if (error)
 		return error;
 	ibv->node_type = IBV_NODE_CA;
 	ibv->transport_type = IBV_TRANSPORT_IB;
-	snprintf(ibv->name, sizeof(ibv->name), "%s", name);
-	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs0");
-	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/uverbs0");
-	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", name);
+	snprintf(ibv->name, sizeof(ibv->name), "%.*s%u", (int)strlen(first_name) - 1, first_name,
+		 settings->device);
+	snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", settings->device);
+	snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/%s",
+		 ibv->dev_name);
+	snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", ibv->name);
 	device->settings = *settings;
 	device->node_guid = gid_table_node_guid(&gids);
 
@@ -59,19 +61,16 @@ static int device_init(struct device *device, const struct settings *settings)
 	return 0;
 }
 
-static int find_device(struct ibv_device **found)
+static int find_device(const struct settings *settings, struct ibv_device **found)
 {
-	struct settings settings;
 	struct device *device = devices;
-	int error = settings_from_environment(&settings);
+	int error = 0;
 
-	if (error)
-		return error;
-	while (device && !settings_are_equal(&device->settings, &settings))
+	while (device && !settings_are_equal(&device->settings, settings))
 		device = device->next;
 	if (!device) {
 		device = calloc(1, sizeof(*device));
-		error = device ? device_init(device, &settings) : -ENOMEM;
+		error = device ? device_init(device, settings) : -ENOMEM;
 	}
 	*found = as_object(device, error);
 	return error;
@@ -79,11 +78,16 @@ static int find_device(struct ibv_device **found)
 
 struct ibv_device **ibv_get_device_list(int *count)
 {
-	struct ibv_device **list = calloc(2, sizeof(struct ibv_device *));
-	int error = list ? find_device(&list[0]) : -ENOMEM;
+	struct ibv_device **list = calloc(DEVICES_MAX + 1, sizeof(struct ibv_device *));
+	struct settings settings;
+	int error = list ? settings_from_environment(&settings) : -ENOMEM;
 
+	if (!error)
+		error = settings_check_addresses(&settings);
+	for (; !error && settings.device < settings_device_count(&settings); settings.device++)
+		error = find_device(&settings, &list[settings.device]);
 	if (count)
-		*count = !error;
+		*count = error ? 0 : settings.device;
 	return as_object(list, error);
 }
 

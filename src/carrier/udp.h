@@ -1,0 +1,47 @@
+/* UDP sockets for RoCEv2. Nothing here is a cancellation point, and errors are negative. */
+#pragma once
+
+#include "packet/packet.h"
+
+/* The most that one call receives, and the room that each needs. */
+#define UDP_BATCH 8
+#define UDP_TRAIN_BYTES 65536
+
+/* Each is bound to one address, so that both ends of a packet are known for its ICRC. */
+struct udp_socket {
+	int fd;
+	uint16_t port;
+	uint32_t ifindex;
+	struct in6_addr address;
+};
+
+struct udp_arrival {
+	struct envelope envelope;
+	struct train train;
+};
+
+enum udp_option {
+	UDP_JOINS =
+		1
+		<< 0, /* It joins the socket that holds the port. Otherwise it must be the first. */
+	UDP_LOOPBACK_ONLY = 1 << 1, /* Packets that came through any other interface are refused. */
+	UDP_TAKES_TRAINS = 1 << 2,
+};
+
+/* Opens socket->fd for the other members. Port zero picks one. A multicast group is joined. */
+int udp_open(struct udp_socket *socket, unsigned int options);
+
+/* Does not wait. @buffers has room for @max trains. Returns how many came. */
+unsigned int udp_receive(const struct udp_socket *socket, uint8_t *buffers,
+			 struct udp_arrival *arrivals, unsigned int max);
+
+/* Sends up to UDP_BATCH trains. With @waits it waits for room in the socket, but not at the peer.
+ */
+int udp_send(const struct udp_socket *socket, const struct envelope *envelope,
+	     const struct train *trains, unsigned int count, bool waits);
+
+/* Whether more than half of its receive buffer is in use. */
+bool udp_is_filling(const struct udp_socket *socket);
+
+/* The largest payload of a packet that fits the interface's MTU, as an enum ibv_mtu. */
+uint8_t udp_mtu_code(const struct udp_socket *socket, const char *ifname);

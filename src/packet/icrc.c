@@ -1,0 +1,118 @@
+#include "packet/icrc.h"
+
+#include <endian.h>
+#include <isa-l/crc.h>
+#include <netinet/ip.h>
+#include <string.h>
+
+#include "base/atomic.h"
+#include "base/ip.h"
+#include "packet/bytes.h"
+
+#define IPV4_BYTES 20
+#define IPV6_BYTES 40
+#define UDP_BYTES 8
+#define PREAMBLE_BYTES 8
+#define BTH_CONGESTION_BYTE 4
+#define MASKED UINT64_MAX
+
+/* The identification is the fifth and sixth byte of an IPv4 header. */
+#define IPV4_BYTES_BEFORE_ID 4
+
+/* Polynomials as a CRC register holds them: x^0 is the top bit. */
+#define POLYNOMIAL 0xedb88320
+#define X_TO_THE_0 0x80000000
+#define X_TO_THE_MINUS_1 ((uint32_t)POLYNOMIAL << 1 | 1)
+
+static uint8_t *write_ip_header(uint8_t *at, const struct envelope *envelope, uint16_t ip_id,
+				size_t udp_bytes)
+{
+	if (ip_is_v4(&envelope->destination)) {
+		put_be(&at, 2, 0x45ff);
+		put_be(&at, 2, IPV4_BYTES + udp_bytes);
+		put_be(&at, 2, ip_id);
+		put_be(&at, 2, IP_DF);
+		put_be(&at, 4, 0xff00ffff | IPPROTO_UDP << 16);
+		at = mempcpy(at, &envelope->source.s6_addr32[3], sizeof(in_addr_t));
+		return mempcpy(at, &envelope->destination.s6_addr32[3], sizeof(in_addr_t));
+	}
+	put_be(&at, 4, 0x6fffffff);
+	put_be(&at, 2, udp_bytes);
+	put_be(&at, 2, IPPROTO_UDP << 8 | 0xff);
+	at = mempcpy(at, &envelope->source, sizeof(envelope->source));
+	return mempcpy(at, &envelope->destination, sizeof(envelope->destination));
+}
+
+static uint32_t compute(const struct envelope *envelope, uint16_t ip_id, const uint8_t *bytes,
+			size_t length)
+{
+	uint8_t headers[PREAMBLE_BYTES + IPV6_BYTES + UDP_BYTES + BTH_BYTES];
+	uint8_t *at = headers;
+
+	put_be(&at, PREAMBLE_BYTES, MASKED);
+	at = write_ip_header(at, envelope, ip_id, UDP_BYTES + length);
+	put_be(&at, 2, envelope->source_port);
+	put_be(&at, 2, envelope->destination_port);
+	put_be(&at, 2, UDP_BYTES + length);
+	put_be(&at, 2, MASKED);
+	memcpy(at, bytes, BTH_BYTES);
+	store_be(at + BTH_CONGESTION_BYTE, 1, MASKED);
+
+	uint32_t crc = crc32_gzip_refl(0, headers, at + BTH_BYTES - headers);
+
+	return crc32_gzip_refl(crc, bytes + BTH_BYTES, length - BTH_BYTES - ICRC_BYTES);
+}
+
+void icrc_seal(const struct envelope *envelope, uint16_t ip_id, uint8_t *bytes, size_t length)
+{
+	uint32_t icrc = htole32(compute(envelope, ip_id, bytes, length));
+
+	memcpy(bytes + length - ICRC_BYTES, &icrc, ICRC_BYTES);
+}
+
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+	uint32_t product = 0;
+
+	for (int bit = 0; bit < 32; bit++, a <<= 1) {
+		product ^= b & -(a >> 31);
+		b = b >> 1 ^ (POLYNOMIAL & -(b & 1));
+	}
+	return product;
+}
+
+/* What steps a CRC register back from the end of a packet of @length to its identification. */
+static uint32_t rewinder(size_t length)
+{
+	/* Each cell only ever gets the one value that follows from its index. */
+	static _Atomic uint32_t known[PACKET_MAX_BYTES + 1];
+	uint32_t result = load_relaxed(&known[length]);
+	uint32_t square = X_TO_THE_MINUS_1;
+
+	if (likely(result))
+		return result;
+	result = X_TO_THE_0;
+	for (size_t bits =
+		     8 * (IPV4_BYTES - IPV4_BYTES_BEFORE_ID + UDP_BYTES + length - ICRC_BYTES);
+	     bits; bits >>= 1) {
+		if (bits & 1)
+			result = multiply(result, square);
+		square = multiply(square, square);
+	}
+	store_relaxed(&known[length], result);
+	return result;
+}
+
+/* A CRC is linear, so the difference between two is the CRC of the difference between their inputs.
+ */
+bool icrc_is_right(const struct envelope *envelope, const uint8_t *bytes, size_t length)
+{
+	uint32_t icrc;
+
+	memcpy(&icrc, bytes + length - ICRC_BYTES, ICRC_BYTES);
+
+	uint32_t difference = le32toh(icrc) ^ compute(envelope, 0, bytes, length);
+
+	return !difference || (ip_is_v4(&envelope->destination) &&
+			       multiply(difference, rewinder(length)) <= UINT16_MAX);
+}

@@ -1,0 +1,189 @@
+#include "packet/packet.h"
+
+#include <string.h>
+
+#include "base/identity.h"
+#include "packet/bytes.h"
+#include "packet/icrc.h"
+
+#define BTH_SOLICITED 0x80
+#define BTH_PAD_SHIFT 4
+#define BTH_PAD_MASK 3
+#define BTH_VERSION_MASK 0x0f
+#define BTH_ACK_REQUEST 0x80
+
+/* We are a full member of the default partition, so a limited one may talk to us too. */
+#define PKEY_FULL_MEMBER 0x8000
+
+#define WHOLE (STARTS_MESSAGE | ENDS_MESSAGE)
+#define SEND (IS_SEND | HAS_PAYLOAD)
+#define WRITE (IS_WRITE | HAS_PAYLOAD)
+#define RESPONSE (IS_RESPONSE | HAS_PAYLOAD)
+
+static const uint16_t operation_traits[PACKET_OPERATIONS] = {
+	[PACKET_SEND_FIRST] = SEND | STARTS_MESSAGE,
+	[PACKET_SEND_MIDDLE] = SEND,
+	[PACKET_SEND_LAST] = SEND | ENDS_MESSAGE,
+	[PACKET_SEND_LAST_IMMEDIATE] = SEND | ENDS_MESSAGE | HAS_IMMEDIATE,
+	[PACKET_SEND_ONLY] = SEND | WHOLE,
+	[PACKET_SEND_ONLY_IMMEDIATE] = SEND | WHOLE | HAS_IMMEDIATE,
+	[PACKET_WRITE_FIRST] = WRITE | STARTS_MESSAGE | HAS_RETH,
+	[PACKET_WRITE_MIDDLE] = WRITE,
+	[PACKET_WRITE_LAST] = WRITE | ENDS_MESSAGE,
+	[PACKET_WRITE_LAST_IMMEDIATE] = WRITE | ENDS_MESSAGE | HAS_IMMEDIATE,
+	[PACKET_WRITE_ONLY] = WRITE | WHOLE | HAS_RETH,
+	[PACKET_WRITE_ONLY_IMMEDIATE] = WRITE | WHOLE | HAS_RETH | HAS_IMMEDIATE,
+	[PACKET_READ] = IS_FETCH | WHOLE | HAS_RETH,
+	[PACKET_RESPONSE_FIRST] = RESPONSE | STARTS_MESSAGE | HAS_AETH,
+	[PACKET_RESPONSE_MIDDLE] = RESPONSE,
+	[PACKET_RESPONSE_LAST] = RESPONSE | ENDS_MESSAGE | HAS_AETH,
+	[PACKET_RESPONSE_ONLY] = RESPONSE | WHOLE | HAS_AETH,
+	[PACKET_ACK] = IS_RESPONSE | WHOLE | HAS_AETH,
+	[PACKET_ATOMIC_ACK] = IS_RESPONSE | WHOLE | HAS_AETH | HAS_ATOMIC_ACK_ETH,
+	[PACKET_COMPARE_SWAP] = IS_FETCH | WHOLE | HAS_ATOMIC_ETH,
+	[PACKET_FETCH_ADD] = IS_FETCH | WHOLE | HAS_ATOMIC_ETH,
+	[PACKET_ATOMIC_WRITE] = IS_FETCH | WHOLE | HAS_RETH | HAS_PAYLOAD,
+};
+
+uint32_t packet_traits(uint8_t opcode)
+{
+	uint32_t traits = operation_traits[opcode & ~PACKET_TRANSPORT_MASK];
+
+	switch (opcode & PACKET_TRANSPORT_MASK) {
+	case PACKET_RC:
+		return traits;
+	case PACKET_UC:
+		return traits & (IS_SEND | IS_WRITE) ? traits : 0;
+	case PACKET_UD:
+		return (traits & (IS_SEND | WHOLE)) == (IS_SEND | WHOLE) ? traits | HAS_DETH : 0;
+	default:
+		return 0;
+	}
+}
+
+static size_t header_bytes(uint32_t traits)
+{
+	return BTH_BYTES + (traits & HAS_DETH ? 8 : 0) + (traits & HAS_RETH ? 16 : 0) +
+	       (traits & HAS_ATOMIC_ETH ? 28 : 0) + (traits & HAS_AETH ? 4 : 0) +
+	       (traits & HAS_ATOMIC_ACK_ETH ? 8 : 0) + (traits & HAS_IMMEDIATE ? 4 : 0);
+}
+
+static void read_extensions(const uint8_t *at, struct packet *packet)
+{
+	uint32_t traits = packet->traits;
+
+	if (traits & HAS_DETH) {
+		packet->key = take_be(&at, 4);
+		packet->source_qpn = take_be(&at, 4) & 0xffffff;
+	}
+	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
+		packet->address = take_be(&at, 8);
+		packet->key = take_be(&at, 4);
+	}
+	if (traits & HAS_RETH)
+		packet->length = take_be(&at, 4);
+	if (traits & HAS_AETH) {
+		packet->syndrome = take_be(&at, 1);
+		packet->msn = take_be(&at, 3);
+	}
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+		packet->operand = take_be(&at, 8);
+	if (traits & HAS_ATOMIC_ETH)
+		packet->compare = take_be(&at, 8);
+	if (traits & HAS_IMMEDIATE)
+		memcpy(&packet->immediate, at, sizeof(packet->immediate));
+}
+
+enum drop_reason packet_parse(const uint8_t *bytes, size_t length, struct packet *packet)
+{
+	if (length < BTH_BYTES + ICRC_BYTES)
+		return DROP_TRUNCATED;
+	if (length > PACKET_MAX_BYTES)
+		return DROP_OVERSIZED;
+
+	uint32_t traits = packet_traits(bytes[0]);
+	size_t overhead =
+		header_bytes(traits) + (bytes[1] >> BTH_PAD_SHIFT & BTH_PAD_MASK) + ICRC_BYTES;
+
+	if (bytes[1] & BTH_VERSION_MASK)
+		return DROP_BAD_VERSION;
+	if ((load_be(bytes + 2, 2) | PKEY_FULL_MEMBER) != PORT_PKEY)
+		return DROP_BAD_PKEY;
+	if (length < overhead)
+		return DROP_TRUNCATED;
+
+	*packet = (struct packet){
+		.opcode = bytes[0], /* It may be unknown: RC answers that with a NAK. */
+		.solicited = bytes[1] & BTH_SOLICITED,
+		.qpn = load_be(bytes + 5, 3),
+		.wants_ack = bytes[8] & BTH_ACK_REQUEST,
+		.psn = load_be(bytes + 9, 3),
+		.traits = traits,
+		.payload = bytes + header_bytes(traits),
+		.payload_bytes = length - overhead,
+	};
+	read_extensions(bytes + BTH_BYTES, packet);
+	return DROP_NONE;
+}
+
+enum drop_reason packet_open(const struct envelope *envelope, const uint8_t *bytes, size_t length,
+			     struct packet *packet)
+{
+	if (length >= BTH_BYTES + ICRC_BYTES && length <= PACKET_MAX_BYTES &&
+	    !icrc_is_right(envelope, bytes, length))
+		return DROP_BAD_ICRC;
+	return packet_parse(bytes, length, packet);
+}
+
+size_t packet_length(const struct packet *packet)
+{
+	return header_bytes(packet_traits(packet->opcode)) + align_up(packet->payload_bytes, 4) +
+	       ICRC_BYTES;
+}
+
+static uint8_t *write_extensions(uint8_t *at, const struct packet *packet)
+{
+	uint32_t traits = packet_traits(packet->opcode);
+
+	if (traits & HAS_DETH) {
+		put_be(&at, 4, packet->key);
+		put_be(&at, 4, packet->source_qpn);
+	}
+	if (traits & (HAS_RETH | HAS_ATOMIC_ETH)) {
+		put_be(&at, 8, packet->address);
+		put_be(&at, 4, packet->key);
+	}
+	if (traits & HAS_RETH)
+		put_be(&at, 4, packet->length);
+	if (traits & HAS_AETH) {
+		put_be(&at, 1, packet->syndrome);
+		put_be(&at, 3, packet->msn);
+	}
+	if (traits & (HAS_ATOMIC_ETH | HAS_ATOMIC_ACK_ETH))
+		put_be(&at, 8, packet->operand);
+	if (traits & HAS_ATOMIC_ETH)
+		put_be(&at, 8, packet->compare);
+	if (traits & HAS_IMMEDIATE)
+		at = mempcpy(at, &packet->immediate, sizeof(packet->immediate));
+	return at;
+}
+
+void packet_write(const struct envelope *envelope, uint16_t ip_id, const struct packet *packet,
+		  uint8_t *bytes)
+{
+	unsigned int pad = -packet->payload_bytes & BTH_PAD_MASK;
+	uint8_t *at = bytes;
+
+	put_be(&at, 1, packet->opcode);
+	put_be(&at, 1, (packet->solicited ? BTH_SOLICITED : 0) | pad << BTH_PAD_SHIFT);
+	put_be(&at, 2, PORT_PKEY);
+	put_be(&at, 1, 0);
+	put_be(&at, 3, packet->qpn);
+	put_be(&at, 1, packet->wants_ack ? BTH_ACK_REQUEST : 0);
+	put_be(&at, 3, packet->psn);
+	at = write_extensions(at, packet);
+	if (packet->payload_bytes)
+		at = mempcpy(at, packet->payload, packet->payload_bytes);
+	store_be(at, ICRC_BYTES, 0); /* Covers the pad. */
+	icrc_seal(envelope, ip_id, bytes, at + pad + ICRC_BYTES - bytes);
+}
