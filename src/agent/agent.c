@@ -42,6 +42,8 @@ static void serve(struct fabric *fabric, struct source *source)
 	answer.body.type = request.body.type;
 	answer.body.error = error ? error : fabric_serve(fabric, member, &request, &answer);
 	mail_close(&request);
+	if (request.body.type == MAIL_WAKE)
+		return;
 
 	error = mail_send(source->fd, &answer);
 	if (request.body.type == MAIL_JOIN && !answer.body.error)

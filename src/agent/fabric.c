@@ -225,7 +225,7 @@ static int serve_about(struct fabric *fabric, struct member *member,
 	if (request->type == MAIL_CHANNEL_GET)
 		return get_channel(other, request->handle, answer);
 	if (request->type == MAIL_IS_HALTED) {
-		answer->body.number = tasks_are_halted(other->fds[MEMBER_TASKS]);
+		answer->body.number = tasks_are_halted(other->fds[MEMBER_TASKS], request->number);
 	} else if (request->type == MAIL_WAKE) {
 		eventfd_signal(other->fds[MEMBER_DOORBELL], 1);
 	} else {

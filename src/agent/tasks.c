@@ -13,7 +13,7 @@ static bool means_gone(int error)
 	return error == ENOENT || error == ESRCH;
 }
 
-static bool task_is_halted(int tasks_fd, const char *name)
+static bool task_is_halted(int tasks_fd, const char *name, const char *states)
 {
 	char path[NAME_MAX + sizeof("/stat")];
 	char text[128] = { 0 };
@@ -32,10 +32,10 @@ static bool task_is_halted(int tasks_fd, const char *name)
 	/* "PID (NAME) STATE ...", where the name may hold anything. */
 	const char *name_end = strrchr(text, ')');
 
-	return is_gone || (name_end && name_end[1] && name_end[2] && strchr("TtZX", name_end[2]));
+	return is_gone || (name_end && name_end[1] && name_end[2] && strchr(states, name_end[2]));
 }
 
-bool tasks_are_halted(int tasks_fd)
+bool tasks_are_halted(int tasks_fd, bool or_asleep)
 {
 	struct dirent **entries;
 	int count = scandirat(tasks_fd, ".", &entries, NULL, NULL);
@@ -45,7 +45,8 @@ bool tasks_are_halted(int tasks_fd)
 		return means_gone(errno);
 	for (int i = 0; i < count; i++) {
 		if (halted && entries[i]->d_name[0] != '.')
-			halted = task_is_halted(tasks_fd, entries[i]->d_name);
+			halted = task_is_halted(tasks_fd, entries[i]->d_name,
+						or_asleep ? "STtZX" : "TtZX");
 		free(entries[i]);
 	}
 	free(entries);

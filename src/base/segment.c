@@ -33,6 +33,17 @@ uintptr_t segment_map_chunk(struct segment *segment, unsigned int chunk)
 	return segment->origins[chunk];
 }
 
+bool segment_map_all(struct segment *segment)
+{
+	const struct segment_header *header = segment_root(segment);
+
+	for (unsigned int chunk = 1; segment_chunk_start(chunk) < header->used_bytes; chunk++) {
+		if (!segment_at(segment, segment_chunk_start(chunk) / CACHE_LINE_BYTES))
+			return false;
+	}
+	return true;
+}
+
 int segment_attach(struct segment *segment, int fd)
 {
 	*segment = (struct segment){ .fd = fd };

@@ -46,6 +46,10 @@ rarely_called void *segment_alloc(struct segment *segment, size_t bytes, segment
 /* @bytes is as given to segment_alloc(). Large blocks go back to the system. */
 void segment_free(struct segment *segment, segment_ref ref, size_t bytes);
 
+/* Maps all that is in use. If that fails, a NULL from segment_at() may not mean that there is
+ * nothing. */
+bool segment_map_all(struct segment *segment);
+
 /* Returns the chunk's origin, or zero. */
 rarely_called uintptr_t segment_map_chunk(struct segment *segment, unsigned int chunk);
 
@@ -88,5 +92,5 @@ static inline void *segment_at(struct segment *segment, segment_ref ref)
 
 /* Walks a list of blocks that are linked by a reference named `next`. Declares @item. */
 #define segment_for_each(type, item, segment, head)                                                \
-	for (__typeof__(type) *(item) = segment_at(segment, head); item;                             \
+	for (__typeof__(type) *(item) = segment_at(segment, head); item;                           \
 	     (item) = segment_at(segment, (item)->next))

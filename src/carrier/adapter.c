@@ -9,8 +9,12 @@
 #include "carrier/local.h"
 #include "carrier/worker.h"
 
+/* A copy does not sleep this long. A frozen process does, or one in a signal handler that blocks.
+ */
+#define SLEEPER_PATIENCE_NS (200 * NS_PER_MS)
+
 /* With no agent to ask, a copy that was under way is given this long to end. */
-#define ORPHAN_COPY_NS (100 * NS_PER_MS)
+#define ORPHAN_PATIENCE_NS (5 * NS_PER_S)
 
 /* Taken before any nic's lock. */
 static pthread_mutex_t adapters_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,24 +28,27 @@ static int lease_qpn_block(struct nic *nic)
 	return error ? error : (int)mail.body.number;
 }
 
-static bool is_halted(struct nic *nic, uint32_t process)
+static bool is_halted(struct nic *nic, uint32_t process, uint64_t waited_ns)
 {
 	struct mail mail = { .body = { .type = MAIL_IS_HALTED, .process = process } };
+
+	mail.body.number = waited_ns > SLEEPER_PATIENCE_NS;
+
 	int error = membership_ask(&to_adapter(nic)->membership, &mail);
 
 	if (error == -EIO)
-		sleep_ns(ORPHAN_COPY_NS);
-	return error == -EIO || error == -ESRCH || (!error && mail.body.number);
+		return waited_ns > ORPHAN_PATIENCE_NS;
+	return error == -ESRCH || (!error && mail.body.number);
 }
 
 static void wake(struct nic *nic, uint32_t process)
 {
-	struct mail mail = { .body = { .type = MAIL_WAKE, .process = process } };
+	struct mail_body body = { .type = MAIL_WAKE, .process = process };
 
 	if (process == nic->self->owner)
 		eventfd_signal(nic->self->doorbell, 1);
 	else if (process)
-		membership_ask(&to_adapter(nic)->membership, &mail);
+		mail_post(to_adapter(nic)->membership.socket, &body);
 }
 
 static void refresh_gids(struct nic *nic)

@@ -6,6 +6,8 @@
 /* Beyond this a longer list gains nothing, and only delays its first completion. */
 #define BATCH_MAX_BYTES (16 << 20)
 
+#define SRQ_SHARES 32
+
 /* Requests of one QP that travel together. */
 struct batch {
 	struct qp *qp;
@@ -14,6 +16,7 @@ struct batch {
 	struct copy *copy;
 	struct qp_shared *target; /* NULL if nothing answers at that number. */
 	unsigned int count;
+	unsigned int claims_left;
 };
 
 static struct wqe *wqe_at(const struct batch *batch, unsigned int index)
@@ -40,6 +43,12 @@ static rarely_called void refuse_first(struct batch *batch, enum verdict verdict
 	struct visit *away = &batch->copy->away;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 
+	/* A key that this process cannot map looks like a bad one. */
+	if (batch->target && !segment_map_all(&away->peer->segment)) {
+		responder_withdraw(away, batch->target, admission);
+		attempt->obstacle = OBSTACLE_BUSY;
+		return;
+	}
 	if (batch->target)
 		status = responder_refuse(away, batch->target, admission, verdict);
 	if (batch->qp->ibv.qp_type != IBV_QPT_RC) {
@@ -53,6 +62,13 @@ static rarely_called void refuse_first(struct batch *batch, enum verdict verdict
 		attempt->obstacle = OBSTACLE_NO_RECEIVE;
 		attempt->rnr_timer = batch->target->rnr_timer;
 	}
+}
+
+/* A sender that is stopped keeps its claims, so it may take only a small share of an SRQ. */
+static void count_claim(struct batch *batch, const struct rq_shared *rq)
+{
+	if (rq->srq)
+		batch->claims_left = min_u64(batch->claims_left - 1, rq->slot_count / SRQ_SHARES);
 }
 
 /* Only the first request of a batch fails here. A later one waits until it is the first. */
@@ -91,6 +107,8 @@ static bool admit(struct batch *batch)
 		return false;
 	}
 
+	if (admission->claim.rq)
+		count_claim(batch, admission->claim.rq);
 	if (headers) {
 		uint32_t immediate_bytes = wqe->op->has_immediate ? sizeof(wqe->immediate) : 0;
 
@@ -118,27 +136,13 @@ static bool next_can_join(const struct batch *batch)
 
 	const struct wqe *wqe = wqe_at(batch, batch->count);
 
+	if (wqe->op->takes_receive && batch->claims_left == 0)
+		return false;
 	/* A small SEND rides if it is the last. Before that it would cut the list into two calls.
 	 */
 	return wqe->op->fetches == copy->fetches && !wqe->op->is_atomic &&
 
 	       !(batch->count + 1 == limit && can_ride(batch, wqe));
-}
-
-static void ride(struct batch *batch)
-{
-	struct copy *copy = batch->copy;
-	struct admission *admission = admission_at(batch, 0);
-
-	if (unlikely(!copy_confirm(copy) ||
-		     !responder_deliver(&copy->away, batch->target, admission,
-					&copy->local.pieces[1]))) {
-		responder_withdraw(&copy->away, batch->target, admission);
-		return;
-	}
-	count_done(batch, admission);
-	if (admission->request.length > RIDE_UNORDERED_BYTES && batch->target->type != IBV_QPT_UD)
-		local_note_ride(batch->qp, copy->away.peer, batch->target, admission->place);
 }
 
 /* Reports why the copy did not finish the first request, whose admission it ends. */
@@ -166,6 +170,23 @@ static rarely_called void fail_first(struct batch *batch, enum copy_result resul
 	responder_withdraw(&batch->copy->away, batch->target, admission);
 }
 
+static void ride(struct batch *batch)
+{
+	struct copy *copy = batch->copy;
+	struct admission *admission = admission_at(batch, 0);
+
+	bool is_confirmed = copy_confirm(copy);
+
+	if (unlikely(!is_confirmed || !responder_deliver(&copy->away, batch->target, admission,
+							 &copy->local.pieces[1]))) {
+		fail_first(batch, is_confirmed ? COPY_BUSY : COPY_AGAIN);
+		return;
+	}
+	count_done(batch, admission);
+	if (admission->request.length > RIDE_UNORDERED_BYTES && batch->target->type != IBV_QPT_UD)
+		local_note_ride(batch->qp, copy->away.peer, batch->target, admission->place);
+}
+
 /* Delivers the requests whose bytes have all moved, and takes the others back. */
 static void settle(struct batch *batch, enum copy_result result)
 {
@@ -177,7 +198,7 @@ static void settle(struct batch *batch, enum copy_result result)
 	       batch->worker->transfers[done].end <= copy->done_bytes) {
 		if (!responder_deliver(&copy->away, batch->target, admission_at(batch, done),
 				       NULL)) {
-			result = COPY_AGAIN;
+			result = COPY_BUSY;
 			break;
 		}
 		count_done(batch, admission_at(batch, done++));
@@ -193,9 +214,15 @@ static void carry(struct batch *batch)
 	const struct wqe *first = wqe_at(batch, 0);
 
 	if (batch->qp->local.rides_at && batch->target && !can_ride(batch, first)) {
-		if (local_place_rides(batch->qp, batch->copy, batch->target) == COPY_BUSY)
+		enum copy_result result =
+			local_place_rides(batch->qp, batch->copy, batch->target, first);
+
+		if (result == COPY_BUSY)
 			batch->attempt->obstacle = OBSTACLE_BUSY;
-		return;
+		if (result != COPY_DONE)
+			return;
+		if (batch->qp->local.rides_at)
+			batch->attempt->limit = 1;
 	}
 	copy_clear(batch->copy, first->op->fetches);
 	if (!admit(batch))
@@ -216,7 +243,11 @@ static fast_path void send_to(struct worker *worker, struct qp *qp, uint32_t qpn
 			      struct attempt *attempt)
 {
 	struct copy *copy = &worker->copy;
-	struct batch batch = { .qp = qp, .attempt = attempt, .worker = worker, .copy = copy };
+	struct batch batch = { .qp = qp,
+			       .attempt = attempt,
+			       .worker = worker,
+			       .copy = copy,
+			       .claims_left = BATCH_MAX };
 
 	visit_begin(&copy->home, qp->nic->self, worker->visitor, 0);
 	copy->link = link_find(to_adapter(qp->nic), qpn);

@@ -19,6 +19,9 @@ enum copy_result local_atomic(struct copy *copy, const struct wqe *wqe);
 void local_note_ride(struct qp *qp, struct peer *peer, const struct qp_shared *target,
 		     struct lane_cursor place);
 
-/* Places those that the target has not polled. Uses @copy, whose visits have begun. */
+/*
+ * Places those that the target has not polled, before @next runs. Uses @copy, whose visits have
+ * begun. If it succeeds and leaves rides_at set, then only @next may run.
+ */
 rarely_called enum copy_result local_place_rides(struct qp *qp, struct copy *copy,
-						 struct qp_shared *target);
+						 struct qp_shared *target, const struct wqe *next);

@@ -31,13 +31,31 @@ static enum ride_state take_ride(struct cq_entry *entry)
 	return RIDE_AT_OWNER;
 }
 
+/* Whether @wqe is known to leave alone the memory of a ride. */
+static bool keeps_clear(struct peer *peer, const struct qp_shared *target, const struct wqe *wqe,
+			const struct cq_entry *entry)
+{
+	struct key_use use = { wqe->key, target->pd, 0, wqe->length, wqe->address };
+	struct iovec pieces[MAX_SGE];
+	struct iovec range = { 0 };
+	int count = rq_resolve(peer, NULL, peer_at(peer, target->rq), entry->index, entry->byte_len,
+			       pieces);
+
+	if (!wqe->op->remote_access)
+		return false;
+	key_resolve(peer, NULL, &use, &range);
+	for (int i = 0; i < count; i++) {
+		uintptr_t offset = (uintptr_t)pieces[i].iov_base - (uintptr_t)range.iov_base;
+
+		if (offset < range.iov_len || -offset < pieces[i].iov_len)
+			return false;
+	}
+	return true;
+}
+
+/* The entry is RIDE_AT_SENDER. */
 static enum copy_result place(struct copy *copy, struct rq_shared *rq, struct cq_entry *entry)
 {
-	enum ride_state state = take_ride(entry);
-
-	if (state != RIDE_AT_SENDER)
-		return state == RIDE_NONE ? COPY_DONE : COPY_BUSY;
-
 	unsigned int guard_count = copy->away.guard_count;
 	enum copy_result result = COPY_DONE;
 
@@ -75,33 +93,47 @@ static struct lane_cursor first_unpolled(const struct qp *qp, struct peer *peer,
 	return (struct lane_cursor){ ref, 0, block ? lane_entry(block, 0)->sequence : 0 };
 }
 
-enum copy_result local_place_rides(struct qp *qp, struct copy *copy, struct qp_shared *target)
+static bool is_large_ride_to(const struct cq_entry *entry, const struct qp_shared *target)
+{
+	return entry->qpn == target->qpn && entry->incarnation == target->incarnation &&
+	       entry->byte_len > RIDE_UNORDERED_BYTES;
+}
+
+enum copy_result local_place_rides(struct qp *qp, struct copy *copy, struct qp_shared *target,
+				   const struct wqe *next)
 {
 	struct peer *peer = copy->away.peer;
 	enum copy_result result = COPY_DONE;
+	bool one_remains = false;
 
 	/* Those of an earlier life of the target were placed when that ended. */
-	if (qp->local.rides_at == name_of(peer, target)) {
-		struct rq_shared *rq = peer_at(peer, target->rq);
-		struct lane *lane = lane_find(peer, peer_at(peer, target->cq));
-
-		if (!lane)
-			return COPY_BUSY;
-		spin_lock(&lane->lock);
-
-		struct lane_cursor cursor = first_unpolled(qp, peer, lane);
-
-		lane_for_each(entry, peer, &cursor) {
-			if (entry->qpn == target->qpn &&
-			    entry->incarnation == target->incarnation &&
-			    entry->byte_len > RIDE_UNORDERED_BYTES)
-				result = place(copy, rq, entry);
-			if (result != COPY_DONE)
-				break;
-		}
-		spin_unlock(&lane->lock);
+	if (qp->local.rides_at != name_of(peer, target)) {
+		qp->local.rides_at = 0;
+		return COPY_DONE;
 	}
-	if (result == COPY_DONE)
+
+	struct lane *lane = lane_find(peer, peer_at(peer, target->cq));
+
+	if (!lane)
+		return COPY_BUSY;
+	spin_lock(&lane->lock);
+
+	struct lane_cursor cursor = first_unpolled(qp, peer, lane);
+
+	lane_for_each(entry, peer, &cursor) {
+		enum ride_state state =
+			is_large_ride_to(entry, target) ? take_ride(entry) : RIDE_NONE;
+
+		if (state == RIDE_AT_SENDER)
+			result = place(copy, peer_at(peer, target->rq), entry);
+		if (state == RIDE_AT_OWNER && !keeps_clear(peer, target, next, entry))
+			result = COPY_BUSY;
+		one_remains |= state == RIDE_AT_OWNER;
+		if (result != COPY_DONE)
+			break;
+	}
+	spin_unlock(&lane->lock);
+	if (result == COPY_DONE && !one_remains)
 		qp->local.rides_at = 0;
 	return result;
 }

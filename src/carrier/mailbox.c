@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -99,6 +100,11 @@ int mail_send(int socket, const struct mail *mail)
 		message.msg_controllen = CMSG_SPACE(fd_bytes);
 	}
 	return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL)) < 0 ? socket_error() : 0;
+}
+
+void mail_post(int socket, const struct mail_body *body)
+{
+	syscall(SYS_sendto, socket, body, sizeof(*body), MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
 }
 
 static int adopt_descriptors(struct msghdr *message, struct mail *mail)

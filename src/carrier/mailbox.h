@@ -16,8 +16,9 @@ enum mail_type {
 	MAIL_JOIN = 1, /* member_fd descriptors, member_flag number. Gives process, directory,
 			  bypass. */
 	MAIL_PEER, /* process. Gives its first PEER_FDS descriptors. */
-	MAIL_IS_HALTED, /* process. Gives number: 1 if all its threads are stopped or dead. */
-	MAIL_WAKE, /* process. */
+	MAIL_IS_HALTED, /* process, and number: 1 if sleeping counts. Gives number: 1 if no thread
+			   runs. */
+	MAIL_WAKE, /* process. It has no answer. */
 	MAIL_LEASE, /* Gives number: a block of QP numbers. */
 	MAIL_CHANNEL_ADD, /* An eventfd. Gives handle. */
 	MAIL_CHANNEL_REMOVE, /* handle. */
@@ -70,9 +71,12 @@ int mailbox_check_user(int socket, pid_t *pid);
 /* Returns 0, or a negative errno: -EPIPE if the other end has gone. */
 int mail_send(int socket, const struct mail *mail);
 
+/* For a mail that has no answer, and may be lost. It never waits. */
+void mail_post(int socket, const struct mail_body *body);
+
 /*
- * The same. On success the caller owns the descriptors, which are adopted. A mail that cannot be
- * used gives -EINVAL, -EOPNOTSUPP, or -EMFILE if its descriptors did not fit this process.
+ * As mail_send(). On success the caller owns the descriptors, which are adopted. A mail that cannot
+ * be used gives -EINVAL, -EOPNOTSUPP, or -EMFILE if its descriptors did not fit this process.
  */
 int mail_receive(int socket, struct mail *mail);
 

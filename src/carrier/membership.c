@@ -1,6 +1,7 @@
 #include "carrier/membership.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 /* An agent may be starting or exiting just then, which takes a try or two to get past. */
 #define JOIN_TRIES 100
 #define JOIN_PAUSE_US 2000
+#define JOIN_PATIENCE_S 20
 
 static int exchange(int socket, struct mail *mail)
 {
@@ -57,15 +59,23 @@ static int connect_or_start(const struct settings *settings, bool *logged)
 	return error ? error : mailbox_connect(settings);
 }
 
+static int await_answer(int socket)
+{
+	struct pollfd answer = { socket, POLLIN, 0 };
+
+	return TEMP_FAILURE_RETRY(poll(&answer, 1, JOIN_PATIENCE_S * 1000)) ? 0 : -ETIMEDOUT;
+}
+
 static int introduce(struct membership *membership, const struct mail *introduction)
 {
 	struct mail mail = *introduction;
 	pid_t agent;
 	int error = mailbox_check_user(membership->socket, &agent);
 
-	memcpy(mail.fds, introduction, sizeof(mail.fds));
 	if (!error)
-		error = exchange(membership->socket, &mail);
+		error = mail_send(membership->socket, &mail) ?: await_answer(membership->socket);
+	if (!error)
+		error = mail_receive(membership->socket, &mail) ?: mail.body.error;
 	if (error)
 		return error;
 
@@ -115,6 +125,10 @@ int membership_join(struct membership *membership, const struct settings *settin
 	if (error == -EACCES && !logged)
 		log_error("another user holds the socket of this fabric; choose another with "
 			  "--fabric");
+	else if (error == -ETIMEDOUT)
+		log_error("no answer in %d s: the agent, or the process that is starting it, is "
+			  "stopped",
+			  JOIN_PATIENCE_S);
 	else if (error == -EUSERS)
 		log_error("this fabric already has its %d processes", PROCESS_SLOTS);
 	else if (error && !logged)

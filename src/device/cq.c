@@ -116,7 +116,7 @@ void cq_attend(struct cq *cq)
 	channel_attend(cq);
 }
 
-void cq_forget_producer(struct cq *cq, uint32_t process)
+void cq_forget_producer(struct cq *cq, uint32_t process, bool was_at_work)
 {
 	struct peer *self = cq->nic->self;
 
@@ -125,15 +125,15 @@ void cq_forget_producer(struct cq *cq, uint32_t process)
 			continue;
 		spin_lock(&cq->lock);
 
-		bool was_feeding = lane->staged_sequence;
+		struct lane_cursor cursor = lane->head;
+		bool urgent = true;
 
+		lane_for_each(entry, self, &cursor)
+			urgent = entry_is_urgent(entry);
 		lane_recover(self, cq->shared, lane);
-
-		bool has_entries = lane->tail.sequence != lane->head.sequence;
-
 		spin_unlock(&cq->lock);
 		/* It may have added its last entry and died before it looked at the arming. */
-		if (was_feeding && has_entries)
-			arming_fire(self, &cq->shared->arming);
+		if (was_at_work && lane->polled_unarmed < cursor.sequence)
+			arming_trigger(self, &cq->shared->arming, urgent);
 	}
 }

@@ -62,4 +62,4 @@ int cq_destroy(struct cq *cq);
 /* Does what producers have asked of the owner. */
 void cq_attend(struct cq *cq);
 
-void cq_forget_producer(struct cq *cq, uint32_t process);
+void cq_forget_producer(struct cq *cq, uint32_t process, bool was_at_work);

@@ -162,7 +162,7 @@ static enum feed_result append(struct peer *peer, struct cq_shared *cq, struct l
 	struct claim *claim = feed->claim;
 
 	if (!place)
-		return FEED_OVERFLOW;
+		return FEED_NO_MEMORY;
 	lane->staged_rq = claim ? claim->rq->self : 0;
 	lane->staged_slot = claim ? claim->slot : 0;
 	lane->staged_claim = claim ? claim->word : 0;
@@ -203,16 +203,14 @@ static void announce(struct peer *peer, struct cq_shared *cq, struct lane *lane,
 	if (likely(arming_is_idle(&cq->arming)))
 		return;
 
-	/* If it has been polled already, it is older than this arming. */
-	if (lane->head_sequence < next_sequence)
-		arming_trigger(peer, &cq->arming,
-			       entry->status || (entry->flags & ENTRY_SOLICITED));
+	if (lane->polled_unarmed < next_sequence)
+		arming_trigger(peer, &cq->arming, entry_is_urgent(entry));
 }
 
 enum feed_result lane_feed(struct peer *peer, struct cq_shared *cq, const struct feed *feed)
 {
 	struct lane *lane = lane_find(peer, cq);
-	enum feed_result result = FEED_OVERFLOW;
+	enum feed_result result = FEED_NO_MEMORY;
 	uint64_t next_sequence;
 
 	if (likely(lane)) {
@@ -221,13 +219,16 @@ enum feed_result lane_feed(struct peer *peer, struct cq_shared *cq, const struct
 		next_sequence = lane->tail.sequence;
 		spin_unlock(&lane->lock);
 	}
+	/* The owner has nowhere else to keep the completion. */
+	if (unlikely(result == FEED_NO_MEMORY) && peer->owner == peer->viewer)
+		result = FEED_OVERFLOW;
 	if (likely(result == FEED_DONE)) {
 		announce(peer, cq, lane, feed->entry, next_sequence);
 	} else if (result == FEED_OVERFLOW) {
 		if (feed->claim)
 			rq_return(feed->claim);
-		if (!atomic_exchange(&cq->overflowed, true))
-			notice_cqs(peer);
+		cq->overflowed = true;
+		notice_cqs(peer);
 	}
 	return result;
 }

@@ -102,6 +102,8 @@ struct lane {
 	cache_aligned struct lane_cursor head;
 	_Atomic segment_ref head_block; /* Copies of the head, for the producer. */
 	_Atomic uint64_t head_sequence;
+	_Atomic uint64_t
+		polled_unarmed; /* Entries before it were polled before the CQ was armed. */
 	segment_ref next_awake;
 	uint32_t empty_polls;
 };
@@ -162,6 +164,11 @@ static inline uint8_t *entry_payload(struct cq_entry *entry)
 						   : (uint8_t *)entry + entry->payload_offset;
 }
 
+static inline bool entry_is_urgent(const struct cq_entry *entry)
+{
+	return entry->status || (entry->flags & ENTRY_SOLICITED);
+}
+
 /* A completion on its way into a CQ. */
 struct feed {
 	struct cq_entry *entry; /* Without sequence, ticket or timestamp. */
@@ -173,6 +180,7 @@ struct feed {
 enum feed_result {
 	FEED_DONE,
 	FEED_CLAIM_LOST, /* The owner has flushed the receive. */
+	FEED_NO_MEMORY, /* A visitor lacks memory or address space. Nothing has changed. */
 	FEED_OVERFLOW, /* The CQ is unusable, and its owner has been told. The claim is returned. */
 };
 

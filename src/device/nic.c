@@ -28,6 +28,7 @@ int nic_init(struct nic *nic, const struct nic_ops *ops, struct peer *self)
 	nic->deferred_timer.expire = reclaim_deferred;
 	pthread_mutex_init(&nic->lock, NULL);
 	list_init(&nic->deferred);
+	list_init(&nic->deferred_private);
 	list_init(&nic->contexts);
 	list_init(&nic->stalled);
 	table_supply(&nic->srqs, 0, MAX_SRQ);
@@ -114,9 +115,13 @@ void nic_fail(struct nic *nic)
 
 static void forget_process(struct nic *nic, uint32_t process)
 {
+	bool was_at_work = false;
+
+	segment_for_each(struct visitor, visitor, &nic->self->segment, nic->self->root->visitors)
+		was_at_work |= visitor->process == process && visitor->epoch;
 	/* Its visitors go last: until then they keep alive whatever it was working on. */
 	nic_for_each(struct cq, cq, nic, OBJECT_CQ)
-		cq_forget_producer(cq, process);
+		cq_forget_producer(cq, process, was_at_work);
 	segment_for_each(struct visitor, visitor, &nic->self->segment, nic->self->root->visitors) {
 		if (visitor->process != process)
 			continue;

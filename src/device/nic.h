@@ -27,7 +27,7 @@ struct nic_ops {
 	/* Returns the index of a block of QP numbers, or a negative errno. */
 	int (*lease_qpn_block)(struct nic *nic);
 	/* Whether the process is known to be in no system call that copies: stopped or dead. */
-	bool (*is_halted)(struct nic *nic, uint32_t process);
+	bool (*is_halted)(struct nic *nic, uint32_t process, uint64_t waited_ns);
 	/* Makes the process try its stalled QPs again. */
 	void (*wake)(struct nic *nic, uint32_t process);
 	/* Brings nic->gids up to date. Needs nic->lock. */
@@ -56,6 +56,7 @@ struct nic {
 
 	struct spinlock deferred_lock;
 	struct list deferred; /* What is to be freed once older visits have ended. */
+	struct list deferred_private;
 	struct timer deferred_timer;
 
 	struct spinlock stalled_lock;

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "device/cq.h"
 #include "device/qp.h"
+#include "device/srq.h"
 
 static void set_bit(_Atomic uint64_t *words, uint32_t bit)
 {
@@ -89,6 +90,8 @@ void notice_recover(struct nic *nic)
 {
 	nic_for_each(struct cq, cq, nic, OBJECT_CQ)
 		cq_attend(cq);
+	nic_for_each(struct srq, srq, nic, OBJECT_SRQ)
+		srq_report_limit(srq);
 	nic_for_each(struct qp, qp, nic, OBJECT_QP)
 		attend_qp(qp);
 }

@@ -196,7 +196,9 @@ static void publish(struct qp *qp, segment_ref ref, uint32_t incarnation)
 int qp_open(struct qp *qp)
 {
 	struct nic *nic = qp->nic;
-	int error = sq_allocate(&qp->sq);
+	bool has_dead_cq = to_cq(qp->ibv.send_cq)->shared->overflowed ||
+			   to_cq(qp->ibv.recv_cq)->shared->overflowed;
+	int error = has_dead_cq ? -EINVAL : sq_allocate(&qp->sq);
 
 	if (!error && !qp->ibv.srq)
 		error = rq_open(&qp->rq, nic, qp->ibv.pd->handle, 0);

@@ -187,12 +187,8 @@ static enum feed_result complete_receive(struct visit *visit, struct qp_shared *
 		notice_qp(visit->peer, qp, NOTICE_SRQ_LIMIT);
 
 	struct cq_shared *cq = peer_at(visit->peer, qp->cq);
-	enum feed_result result = FEED_CLAIM_LOST;
+	enum feed_result result = likely(cq) ? lane_feed(visit->peer, cq, &feed) : FEED_NO_MEMORY;
 
-	if (likely(cq))
-		result = lane_feed(visit->peer, cq, &feed);
-	else
-		responder_withdraw(visit, qp, admission);
 	rq_settle(claim);
 	return result;
 }
@@ -202,6 +198,9 @@ bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admissi
 {
 	if (!admission->claim.rq)
 		return true;
+	/* The owner has not waited for a sender that was stopped, and may be done with the QP. */
+	if (unlikely(!qp->is_serving))
+		return false;
 
 	enum feed_result result = complete_receive(visit, qp, admission, IBV_WC_SUCCESS, ride);
 
@@ -210,7 +209,7 @@ bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admissi
 		qp->is_serving = false;
 		admission->place = (struct lane_cursor){ 0 };
 	}
-	return result != FEED_CLAIM_LOST;
+	return result == FEED_DONE || result == FEED_OVERFLOW;
 }
 
 enum ibv_wc_status responder_refuse(struct visit *visit, struct qp_shared *qp,
@@ -224,7 +223,9 @@ enum ibv_wc_status responder_refuse(struct visit *visit, struct qp_shared *qp,
 	} else if (admission->claim.rq) {
 		/* The QP fails first, so that a program that polls this entry finds it in ERR. */
 		notice_qp(visit->peer, qp, NOTICE_FAILED);
-		complete_receive(visit, qp, admission, consequence->receive, NULL);
+		if (complete_receive(visit, qp, admission, consequence->receive, NULL) ==
+		    FEED_NO_MEMORY)
+			responder_withdraw(visit, qp, admission);
 	} else {
 		notice_qp(visit->peer, qp, NOTICE_FAILED | consequence->event);
 	}

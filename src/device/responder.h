@@ -98,7 +98,7 @@ rarely_called void responder_withdraw(struct visit *visit, struct qp_shared *qp,
 
 /*
  * Completes the receive, if the request took one. @ride is the message if it has not been placed.
- * False if the QP has been flushed meanwhile, so that the request goes unanswered.
+ * False if the QP has stopped serving or memory is short: the request must then be withdrawn.
  */
 bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admission *admission,
 		       const struct iovec *ride);

@@ -9,6 +9,8 @@
 
 #include "device/key.h"
 
+#define RQ_LIMIT_CROSSED UINT32_MAX
+
 enum claim_state {
 	CLAIM_NONE,
 	CLAIM_HELD,
@@ -32,8 +34,10 @@ struct rq_shared {
 	uint32_t entries_offset;
 	uint32_t pd;
 	uint32_t srq; /* The handle, or zero for a QP's own. */
-	_Atomic uint32_t limit;
-	_Atomic uint32_t has_returned;
+	_Atomic uint32_t
+		limit; /* RQ_LIMIT_CROSSED from when a sender crosses it until that is reported. */
+	_Atomic uint32_t returns; /* While these two differ, a returned claim may be waiting. */
+	_Atomic uint32_t returns_seen;
 	_Atomic uint32_t has_waiters;
 
 	cache_aligned _Atomic uint32_t head; /* The first unclaimed position, or the one before. */

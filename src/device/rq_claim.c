@@ -49,7 +49,8 @@ static bool take(struct rq_shared *rq, uint32_t slot, uint64_t seen, uint64_t wo
 static rarely_called bool claim_returned(struct rq_shared *rq, uint32_t process,
 					 struct claim *claim)
 {
-	while (atomic_exchange(&rq->has_returned, false)) {
+	for (;;) {
+		uint32_t returns = rq->returns;
 		uint64_t oldest = 0;
 		uint32_t oldest_slot = 0;
 
@@ -62,14 +63,14 @@ static rarely_called bool claim_returned(struct rq_shared *rq, uint32_t process,
 				oldest_slot = slot;
 			}
 		}
-		if (!oldest)
-			break;
-		rq->has_returned = true; /* There may be more. */
+		if (!oldest) {
+			rq->returns_seen = returns;
+			return false;
+		}
 		if (take(rq, oldest_slot, oldest,
 			 claim_word(position_of(oldest), process, CLAIM_HELD), claim))
 			return true;
 	}
-	return false;
 }
 
 static void advance(_Atomic uint32_t *counter, uint32_t to)
@@ -95,7 +96,8 @@ static void await_turn(struct rq_shared *rq, uint32_t position)
 
 bool rq_claim(struct rq_shared *rq, uint32_t process, bool in_turn, struct claim *claim)
 {
-	if (unlikely(load_relaxed(&rq->has_returned)) && claim_returned(rq, process, claim))
+	if (unlikely(load_relaxed(&rq->returns) != load_relaxed(&rq->returns_seen)) &&
+	    claim_returned(rq, process, claim))
 		return true;
 
 	for (;;) {
@@ -134,13 +136,13 @@ bool rq_crossed_limit(const struct claim *claim)
 	struct rq_shared *rq = claim->rq;
 	uint32_t limit = load_relaxed(&rq->limit);
 
-	if (likely(!limit))
+	if (likely(!limit) || limit == RQ_LIMIT_CROSSED)
 		return false;
 
 	uint32_t last_needed = position_of(claim->word) + limit;
 
 	return (int32_t)(position_of(*cell_at(rq, last_needed)) - last_needed) < 0 &&
-	       swap_if(&rq->limit, limit, 0);
+	       swap_if(&rq->limit, limit, RQ_LIMIT_CROSSED);
 }
 
 bool rq_spend(struct claim *claim)
@@ -158,7 +160,7 @@ void rq_return(const struct claim *claim)
 	struct rq_shared *rq = claim->rq;
 
 	if (swap_if(&rq->claims[claim->slot], claim->word, with_state(claim->word, CLAIM_RETURNED)))
-		rq->has_returned = true;
+		rq->returns++;
 }
 
 void rq_return_if_spent(struct claim claim)
@@ -182,8 +184,8 @@ void rq_return_claims(struct rq_shared *rq, uint32_t process)
 		    (!process || (uint32_t)claim.word >> CLAIM_STATE_BITS == process))
 			rq_return(&claim);
 	}
-	/* It may have died between returning one and saying so, or while it looked for one. */
-	rq->has_returned = true;
+	/* It may have died between returning one and saying so. */
+	rq->returns++;
 }
 
 int rq_resolve(struct peer *peer, struct visit *visit, struct rq_shared *rq, uint32_t slot,

@@ -41,6 +41,16 @@ int srq_init(struct srq *srq, struct ibv_pd *pd, const struct ibv_srq_attr *attr
 	return error;
 }
 
+static void raise_limit_event(struct srq *srq)
+{
+	struct ibv_async_event event = {
+		.element.srq = &srq->ibv,
+		.event_type = IBV_EVENT_SRQ_LIMIT_REACHED,
+	};
+
+	event_raise(to_context(srq->ibv.context), &event, &srq->events);
+}
+
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask)
 {
 	if (mask & ~IBV_SRQ_LIMIT)
@@ -48,7 +58,8 @@ int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask)
 	if (mask & IBV_SRQ_LIMIT) {
 		if (attr->srq_limit > srq->rq.max_wr)
 			return -EINVAL;
-		srq->rq.shared->limit = attr->srq_limit;
+		if (atomic_exchange(&srq->rq.shared->limit, attr->srq_limit) == RQ_LIMIT_CROSSED)
+			raise_limit_event(srq);
 	}
 	return 0;
 }
@@ -71,20 +82,18 @@ int srq_destroy(struct srq *srq)
 
 void srq_report_limit(struct srq *srq)
 {
-	struct ibv_async_event event = {
-		.element.srq = &srq->ibv,
-		.event_type = IBV_EVENT_SRQ_LIMIT_REACHED,
-	};
-
-	event_raise(to_context(srq->ibv.context), &event, &srq->events);
+	if (swap_if(&srq->rq.shared->limit, RQ_LIMIT_CROSSED, 0))
+		raise_limit_event(srq);
 }
 
 void srq_query(const struct srq *srq, struct ibv_srq_attr *attr)
 {
+	uint32_t limit = srq->rq.shared->limit;
+
 	*attr = (struct ibv_srq_attr){
 		.max_wr = srq->rq.max_wr,
 		.max_sge = srq->rq.max_sge,
-		.srq_limit = srq->rq.shared->limit,
+		.srq_limit = limit == RQ_LIMIT_CROSSED ? 0 : limit,
 	};
 }
 

@@ -22,6 +22,8 @@ static inline struct srq *to_srq(struct ibv_srq *srq)
 int srq_init(struct srq *srq, struct ibv_pd *pd, const struct ibv_srq_attr *attr);
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask);
 int srq_destroy(struct srq *srq);
+
+/* Raises the event if a sender has crossed the limit. */
 void srq_report_limit(struct srq *srq);
 
 void srq_query(const struct srq *srq, struct ibv_srq_attr *attr);

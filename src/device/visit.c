@@ -14,7 +14,6 @@ struct deferred {
 	uint64_t epoch;
 	void (*release)(struct nic *nic, uint64_t what);
 	uint64_t what;
-	bool is_private;
 };
 
 struct visitor *visitor_acquire(struct peer *peer)
@@ -51,6 +50,8 @@ static bool visit_may_use(const struct visitor *visitor, uint64_t epoch, uint64_
 
 static void await_visitor(struct nic *nic, struct visitor *visitor, uint64_t epoch, uint64_t uses)
 {
+	uint64_t start_ns = 0;
+
 	for (unsigned int round = 0; visit_may_use(visitor, epoch, uses); round++) {
 		uint32_t process = visitor->process;
 
@@ -61,7 +62,8 @@ static void await_visitor(struct nic *nic, struct visitor *visitor, uint64_t epo
 			 * copy, so one that is seen stopped after this has yet to meet that length.
 			 */
 			__atomic_store_n(&visitor->pieces[0].iov_len, SIZE_MAX, __ATOMIC_SEQ_CST);
-			if (nic->ops->is_halted(nic, process))
+			start_ns = start_ns ?: clock_now_ns();
+			if (nic->ops->is_halted(nic, process, clock_now_ns() - start_ns))
 				return;
 		}
 		backoff_wait(round);
@@ -87,8 +89,8 @@ void visit_revoke(struct nic *nic, uint64_t uses)
 		await_visitor(nic, visitor, epoch, uses);
 }
 
-/* No visit that is still going on began before the epoch that this returns. */
-static uint64_t oldest_visit(struct peer *self)
+/* No visit that is still going on, of @process or with zero of any, began before this epoch. */
+static uint64_t oldest_visit(struct peer *self, uint32_t process)
 {
 	uint64_t oldest = self->root->epoch;
 
@@ -100,22 +102,20 @@ static uint64_t oldest_visit(struct peer *self)
 
 		uint64_t began = visitor->epoch;
 
-		if (began)
+		if (began && (!process || visitor->process == process))
 			oldest = min_u64(oldest, began);
 		ref = visitor->next;
 	}
 	return oldest;
 }
 
-void visit_reclaim(struct nic *nic)
+static void release_older(struct nic *nic, struct list *list, uint64_t epoch)
 {
-	uint64_t epoch = oldest_visit(nic->self);
-
 	for (;;) {
 		spin_lock(&nic->deferred_lock);
 
-		bool any = !list_is_empty(&nic->deferred);
-		struct deferred *first = container_of(nic->deferred.next, struct deferred, node);
+		bool any = !list_is_empty(list);
+		struct deferred *first = container_of(list->next, struct deferred, node);
 		bool due = any && first->epoch < epoch;
 
 		if (due)
@@ -132,7 +132,13 @@ void visit_reclaim(struct nic *nic)
 	}
 }
 
-static void defer(struct nic *nic, struct deferred plan)
+void visit_reclaim(struct nic *nic)
+{
+	release_older(nic, &nic->deferred, oldest_visit(nic->self, 0));
+	release_older(nic, &nic->deferred_private, oldest_visit(nic->self, nic->self->owner));
+}
+
+static void defer(struct nic *nic, struct list *list, struct deferred plan)
 {
 	struct deferred *deferred = malloc(sizeof(*deferred));
 
@@ -141,27 +147,25 @@ static void defer(struct nic *nic, struct deferred plan)
 	*deferred = plan;
 	spin_lock(&nic->deferred_lock);
 	deferred->epoch = nic->self->root->epoch++;
-	list_append(&nic->deferred, &deferred->node);
+	list_append(list, &deferred->node);
 	spin_unlock(&nic->deferred_lock);
 	visit_reclaim(nic);
 }
 
 void visit_defer(struct nic *nic, void (*release)(struct nic *nic, uint64_t what), uint64_t what)
 {
-	defer(nic, (struct deferred){ .release = release, .what = what });
+	defer(nic, &nic->deferred, (struct deferred){ .release = release, .what = what });
 }
 
 void visit_defer_private(struct nic *nic, void (*release)(struct nic *nic, uint64_t what),
 			 uint64_t what)
 {
-	defer(nic, (struct deferred){ .release = release, .what = what, .is_private = true });
+	defer(nic, &nic->deferred_private, (struct deferred){ .release = release, .what = what });
 }
 
 void visit_abandon_deferred(struct nic *nic)
 {
-	list_for_each(struct deferred, deferred, &nic->deferred, node) {
-		if (deferred->is_private)
-			deferred->release(nic, deferred->what);
+	release_older(nic, &nic->deferred_private, UINT64_MAX);
+	list_for_each(struct deferred, deferred, &nic->deferred, node)
 		free(deferred);
-	}
 }
