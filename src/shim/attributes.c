@@ -7,10 +7,9 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
-#include "base/gid_table.h"
 #include "base/identity.h"
 #include "base/util.h"
-#include "shim/redirect.h"
+#include "shim/devices.h"
 
 #define CPUS_PER_WORD 32
 #define CPUS_MAX 8192
@@ -21,7 +20,7 @@
 struct attribute {
 	const char *ending; /* Of the file's path; for a file of a GID slot, of its folder's. */
 	const char *constant;
-	int (*show)(char *text);
+	int (*show)(char *text, const struct settings *device);
 	int (*show_slot)(char *text, const struct gid_entry *entry);
 };
 
@@ -35,10 +34,10 @@ static int show_groups(char *text, const void *data, size_t size)
 	return 0;
 }
 
-static int show_guid(char *text)
+static int show_guid(char *text, const struct settings *device)
 {
 	struct gid_table table;
-	int error = gid_table_read(&table);
+	int error = settings_read_gids(device, &table);
 
 	if (error)
 		return error;
@@ -48,31 +47,31 @@ static int show_guid(char *text)
 	return show_groups(text, &guid, sizeof(guid));
 }
 
-static int show_device_name(char *text)
+static int show_device_name(char *text, const struct settings *device)
 {
-	return SHOW("%s", skeleton_persona()->device_name);
+	return SHOW("%s", DEVICE_NAME(device));
 }
 
-static int show_description(char *text)
+static int show_description(char *text, const struct settings *device)
 {
 	struct utsname host;
 
 	if (uname(&host) != 0)
 		return -errno;
-	return SHOW("%s %s", host.nodename, skeleton_persona()->device_name);
+	return SHOW("%s %s", host.nodename, DEVICE_NAME(device));
 }
 
-static int show_hardware_version(char *text)
+static int show_hardware_version(char *text, const struct settings *device)
 {
 	return SHOW("0x%x", HARDWARE_VERSION);
 }
 
-static int show_lid(char *text)
+static int show_lid(char *text, const struct settings *device)
 {
 	return SHOW("0x%x", PORT_LID);
 }
 
-static int show_pkey(char *text)
+static int show_pkey(char *text, const struct settings *device)
 {
 	return SHOW("0x%04x", PORT_PKEY);
 }
@@ -83,12 +82,12 @@ static int cpu_count(void)
 	return min_u64(get_nprocs_conf(), CPUS_MAX);
 }
 
-static int show_cpu_list(char *text)
+static int show_cpu_list(char *text, const struct settings *device)
 {
 	return cpu_count() == 1 ? SHOW("0") : SHOW("0-%d", cpu_count() - 1);
 }
 
-static int show_cpu_mask(char *text)
+static int show_cpu_mask(char *text, const struct settings *device)
 {
 	int last = cpu_count() - 1;
 
@@ -115,8 +114,8 @@ static int show_gid_interface(char *text, const struct gid_entry *entry)
 
 static const struct attribute attributes[] = {
 	{ "/infiniband_verbs/abi_version", .constant = "6" },
-	{ "/uverbs0/abi_version", .constant = "1" },
-	{ "/uverbs0/ibdev", .show = show_device_name },
+	{ "/abi_version", .constant = "1" }, /* Of a uverbs folder. */
+	{ "/ibdev", .show = show_device_name },
 	{ "/board_id", .constant = BOARD_ID },
 	{ "/fw_ver", .constant = FIRMWARE_VERSION },
 	{ "/hca_type", .constant = BOARD_ID },
@@ -149,7 +148,8 @@ static bool ends_with(const char *start, const char *end, const char *ending)
 	return (size_t)(end - start) >= length && memcmp(end - length, ending, length) == 0;
 }
 
-static int read_slot(const struct attribute *attribute, const char *name, char *text)
+static int read_slot(const struct attribute *attribute, const struct settings *device,
+		     const char *name, char *text)
 {
 	struct gid_table table;
 	char *end;
@@ -157,13 +157,15 @@ static int read_slot(const struct attribute *attribute, const char *name, char *
 
 	if (end == name || slot >= GID_TABLE_LEN)
 		return -ENOENT;
-	return gid_table_read(&table) ?: attribute->show_slot(text, &table.entries[slot]);
+	return settings_read_gids(device, &table)
+		       ?: attribute->show_slot(text, &table.entries[slot]);
 }
 
 int attribute_read(const char *path, char text[static ATTRIBUTE_BYTES])
 {
 	const char *end = path + strlen(path);
 	const char *slash = strrchr(path, '/');
+	struct settings device = device_of_path(path);
 
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
 		const struct attribute *attribute = &attributes[i];
@@ -171,8 +173,9 @@ int attribute_read(const char *path, char text[static ATTRIBUTE_BYTES])
 		if (!ends_with(path, attribute->show_slot ? slash : end, attribute->ending))
 			continue;
 		if (attribute->show_slot)
-			return read_slot(attribute, slash + 1, text);
-		return attribute->show ? attribute->show(text) : SHOW("%s", attribute->constant);
+			return read_slot(attribute, &device, slash + 1, text);
+		return attribute->show ? attribute->show(text, &device)
+				       : SHOW("%s", attribute->constant);
 	}
 	return -ENOENT;
 }

@@ -11,13 +11,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/gid_table.h"
+#include "shim/devices.h"
 #include "shim/next.h"
 
 /* Every absolute path of ours has this in it. */
 #define TELLTALE "infiniband"
 
-/* The one name that a build cannot know. An interface's name fits in its place. */
+/*
+ * The one name that a build cannot know. An interface's name fits in its place. The number of any
+ * device but the first follows it.
+ */
 #define INTERFACE_PLACEHOLDER "uroce-main-interface"
 #define INTERFACE_FOLDER "/device/net/"
 
@@ -69,11 +72,6 @@ static bool have_skeletons(void)
 	return skeletons[0];
 }
 
-const struct persona *skeleton_persona(void)
-{
-	return persona_find(getenv(PERSONA_VARIABLE)) ?: persona_find(NULL);
-}
-
 const char *skeleton_public_path(const char *path)
 {
 	const char *rest = have_skeletons() ? path_after(path, skeletons) : NULL;
@@ -86,13 +84,15 @@ const char *skeleton_public_path(const char *path)
 
 void skeleton_name_interface(char *name)
 {
-	if (!entered || strcmp(name, INTERFACE_PLACEHOLDER) != 0)
+	if (!entered || strncmp(name, INTERFACE_PLACEHOLDER, strlen(INTERFACE_PLACEHOLDER)) != 0)
 		return;
 
 	int saved = errno;
+	struct settings device =
+		device_of_number(strtoul(name + strlen(INTERFACE_PLACEHOLDER), NULL, 10));
 	struct gid_table table;
 
-	if (gid_table_read(&table) == 0)
+	if (settings_read_gids(&device, &table) == 0)
 		memcpy(name, table.entries[0].ifname, IF_NAMESIZE);
 	errno = saved;
 }
@@ -165,12 +165,12 @@ static bool replace_start(char *text, size_t size, size_t count, const char *sta
 }
 
 /* The offset in @path of the main interface's name under device/net, or 0. */
-static size_t find_interface(const char *path)
+static size_t find_interface(const struct settings *device, const char *path)
 {
 	const char *folder = strstr(path, INTERFACE_FOLDER);
 	struct gid_table table;
 
-	if (!folder || gid_table_read(&table))
+	if (!folder || settings_read_gids(device, &table))
 		return 0;
 
 	const char *name = folder + strlen(INTERFACE_FOLDER);
@@ -182,21 +182,22 @@ static size_t find_interface(const char *path)
 static bool map_path(char path[static PATH_MAX])
 {
 	/* Programs only check that these are character devices which they may read and write. */
-	if (strcmp(path, "/dev/infiniband/uverbs0") == 0 ||
-	    strcmp(path, "/dev/infiniband/rdma_cm") == 0)
+	if (device_has_node(path))
 		return replace_start(path, PATH_MAX, strlen(path), "/dev/null");
 
-	size_t name = find_interface(path);
+	struct settings device = device_of_path(path);
+	size_t name = find_interface(&device, path);
+	char placeholder[sizeof(INTERFACE_PLACEHOLDER "4294967295")];
 
+	/* With no precision, zero is written as nothing. */
+	snprintf(placeholder, sizeof(placeholder), INTERFACE_PLACEHOLDER "%.0u", device.device);
 	if (name && strchr(path + name, '/'))
 		return replace_start(path, PATH_MAX, name, "/sys/class/net/");
-	if (name && !replace_start(path + name, PATH_MAX - name, strlen(path + name),
-				   INTERFACE_PLACEHOLDER))
+	if (name && !replace_start(path + name, PATH_MAX - name, strlen(path + name), placeholder))
 		return false;
 
 	entered = true;
-	return have_skeletons() &&
-	       replace_start(path, PATH_MAX, 0, skeleton_persona()->device_name) &&
+	return have_skeletons() && replace_start(path, PATH_MAX, 0, DEVICE_NAME(&device)) &&
 	       replace_start(path, PATH_MAX, 0, "/") && replace_start(path, PATH_MAX, 0, skeletons);
 }
 

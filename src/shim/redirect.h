@@ -9,8 +9,6 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "base/persona.h"
-
 /* A quick test, with no system call, that rules out nearly every other path. @path may be NULL. */
 bool redirect_is_possible(const char *path);
 
@@ -28,6 +26,3 @@ const char *skeleton_public_path(const char *path);
 /* If @name is the skeleton's placeholder for the main interface, overwrites it with the real name.
  */
 void skeleton_name_interface(char *name);
-
-/* The persona that the trees show. */
-const struct persona *skeleton_persona(void);

@@ -70,6 +70,52 @@ def test_persona_names_the_device(persona: str, name: str) -> None:
     assert shell(script, "--persona", persona).split() == [name, name]
 
 
+@pytest.mark.parametrize("count", [1, 2, 11, 16])
+@pytest.mark.parametrize("persona, stem", [("uroce", "uroce"), ("mlx5", "mlx5_")])
+def test_each_address_is_a_device(persona: str, stem: str, count: int) -> None:
+    options = ["--persona", persona, *(f"--address=127.0.0.{2 + n}" for n in range(count))]
+    names, nodes = ({f"{start}{n}" for n in range(count)} for start in (stem, "uverbs"))
+    assert set(shell("ls /sys/class/infiniband", *options).split()) == names
+    assert set(shell("ls /sys/class/infiniband_verbs", *options).split()) == nodes | {"abi_version"}
+    assert set(shell("ls /dev/infiniband", *options).split()) == nodes | {"rdma_cm"}
+    assert shell(f"""
+        for n in $(seq 0 {count - 1}); do
+            test -c /dev/infiniband/uverbs$n
+            cd /sys/class/infiniband/$(</sys/class/infiniband_verbs/uverbs$n/ibdev)
+            echo $(cut -d' ' -f2 node_desc) $(cat ports/1/gids/3 node_guid | grep -o '....$')
+        done
+        test ! -e /dev/infiniband/uverbs{count}; test ! -e ../{stem}{count}
+        test ! -e /dev/infiniband/uverbs00; test ! -e /sys/class/infiniband_verbs/uverbs{count}
+    """, *options).splitlines() == [f"{stem}{n} {2 + n:04x} {2 + n:04x}" for n in range(count)]
+    found = shell("find /sys/class/infiniband -name node_type", *options).split()
+    assert sorted(found) == sorted(f"/sys/class/infiniband/{name}/node_type" for name in names)
+
+
+def test_each_device_has_only_its_own_address_and_interface() -> None:
+    assert on_new_host(LINKS + """
+        ip addr add 10.1.0.1/24 dev first
+        ip addr add 10.2.0.1/24 dev second
+        export UROCE_ADDRESS=10.2.0.1,10.1.0.1
+        for device in /sys/class/infiniband/*; do
+            cd $device
+            echo $(cat ports/1/gids/* | cut -c31- | sort -u) $(cat ports/1/gid_attrs/ndevs/0) \\
+                $(find device/net -mindepth 1 -type d)
+        done""").splitlines() == ["0000:0000 0a02:0001 second device/net/second",
+                                  "0000:0000 0a01:0001 first device/net/first"]
+
+
+@pytest.mark.parametrize("setting", ["UROCE_ADDRESS=nowhere", "UROCE_WIRE=yes", "UROCE_PERSONA=x"])
+def test_bad_setting_is_passed_over_in_silence(setting: str) -> None:
+    assert shell(f"{setting} grep -r . /sys/class/infiniband --include=node_type") == (
+        f"{DEVICE}/node_type:1: CA")
+
+
+def test_only_libc_is_linked() -> None:
+    section = output("readelf", "--dynamic", BUILD / "lib/uroce/liburoce-shim.so")
+    assert [line.split()[-1] for line in section.splitlines() if "NEEDED" in line] == [
+        "[libc.so.6]"]
+
+
 def test_port_attributes() -> None:
     assert shell(f"cat {PORT}/{{state,phys_state,link_layer,rate,lid,pkeys/0}}").splitlines() == [
         "4: ACTIVE", "5: LinkUp", "Ethernet", "100 Gb/sec (4X EDR)", "0x1", "0xffff"]
