@@ -46,6 +46,7 @@ def test_version() -> None:
     (["run"], "UROCE_PERSONA", "--listener"),
     (["env"], "UROCE_FABRIC", "COMMAND"),
     (["agent"], "--listener", "--persona"),
+    (["drops"], "--address", "--network"),
 ])
 def test_help(subcommand: list[str], shown: str, hidden: str) -> None:
     text = output(UROCE, *subcommand, "--help")
@@ -64,6 +65,17 @@ def test_help(subcommand: list[str], shown: str, hidden: str) -> None:
     (["run", "--fabric", "x" * 65, "true"], "at most 64"),
     (["run", "--persona", "efa", "true"], "unknown persona 'efa'"),
     (["run", "--listener", "0", "true"], "unknown option"),
+    (["run", "--address"], "--address needs a value"),
+    (["run", "--address", "localhost", "true"], "IPv4 or IPv6 addresses, not 'localhost'"),
+    (["run", "--address", "127.0.0.2/8", "true"], "IPv4 or IPv6 addresses, not '127.0.0.2/8'"),
+    (["run", "--address", "0.0.0.0", "true"], "not '0.0.0.0'"),
+    (["run", "--address", "ff02::1", "true"], "not 'ff02::1'"),
+    (["run", *(f"--address=127.0.1.{n}" for n in range(17)), "true"], "at most 16 addresses"),
+    (["run", "--network=0", "true"], "--network takes no value"),
+    (["run", "--wire=1", "true"], "--wire takes no value"),
+    (["agent", "--address=127.0.0.2", "--address=127.0.0.3"], "takes one --address"),
+    (["drops", "--wire"], "unknown option '--wire'"),
+    (["drops", "all"], "unexpected argument 'all'"),
     (["env", "extra"], "unexpected argument 'extra'"),
     (["agent", "--listener", "2x"], "open descriptor"),
     (["agent", "--listener", "-1"], "open descriptor"),
@@ -109,6 +121,18 @@ def test_options_override_variables() -> None:
     assert (seen["UROCE_FABRIC"], seen["UROCE_PERSONA"]) == (longest, "mlx5")
 
 
+@pytest.mark.parametrize("variable", ["UROCE_NETWORK", "UROCE_WIRE"])
+def test_bad_switch_variable_is_explained(variable: str) -> None:
+    result = run(UROCE, "run", "true", **{variable: "yes"})
+    assert result.returncode == 2 and f"{variable} takes 1 or 0, not 'yes'" in result.stderr
+
+
+def test_addresses_add_up_and_replace_inherited_ones() -> None:
+    seen = environment(UROCE, "run", "--address", "127.0.0.2", "--address=127.0.0.3",
+                       UROCE_ADDRESS="127.0.0.9")
+    assert seen["UROCE_ADDRESS"] == "127.0.0.2,127.0.0.3"
+
+
 def test_existing_settings_are_kept() -> None:
     seen = environment(UROCE, "run", LD_PRELOAD="libm.so.6", LD_LIBRARY_PATH="/a b:/c",
                        ASAN_OPTIONS="detect_leaks=0")
@@ -128,7 +152,8 @@ def test_nesting_changes_nothing() -> None:
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_env_gives_what_run_gives(shell: str) -> None:
-    options = ["--persona", "mlx5", "--fabric", AWKWARD_TEXT]
+    options = ["--persona", "mlx5", "--fabric", AWKWARD_TEXT, "--network", "--wire",
+               "--address=127.0.0.2", "--address=127.0.0.3"]
     script = output(UROCE, "env", *options)
     assert script.isascii() and script.replace("\n", "").isprintable()
 
