@@ -65,5 +65,7 @@ foreach(target IN LISTS behaviour_tests)
 	sanitize(${target})
 	add_test(NAME ${target} COMMAND sh -c [[exec "$0" run --fabric "test-$$-$(date +%N)" -- "$1"]]
 		$<TARGET_FILE:uroce> $<TARGET_FILE:${target}>)
-	set_tests_properties(${target} PROPERTIES LABELS behaviour TIMEOUT 300)
+	add_test(NAME ${target}.wire COMMAND sh -c [[exec "$0" run --wire --fabric "test-$$-$(date +%N)" -- "$1"]]
+		$<TARGET_FILE:uroce> $<TARGET_FILE:${target}>)
+	set_tests_properties(${target} ${target}.wire PROPERTIES LABELS behaviour TIMEOUT 300)
 endforeach()

@@ -44,7 +44,7 @@ int table_insert(struct table *table, void *object)
 	else if (table->free_count)
 		number = take_oldest_free(table);
 	if (number >= 0)
-		store_relaxed(&table_cell(table, number)->object, object);
+		store_release(&table_cell(table, number)->object, object);
 	return number;
 }
 

@@ -53,11 +53,25 @@ static void wake(struct nic *nic, uint32_t process)
 
 static void refresh_gids(struct nic *nic)
 {
-	address_watch_refresh(to_adapter(nic)->address_watch, nic);
+	if (address_watch_refresh(to_adapter(nic)->address_watch, nic))
+		wire_listen(to_adapter(nic));
+}
+
+static void transmit(struct qp *qp, struct attempt *attempt)
+{
+	if (qp->connection)
+		wire_transmit(qp, attempt);
+	else
+		local_transmit(qp, attempt);
 }
 
 static const struct nic_ops adapter_ops = {
-	.transmit = local_transmit,
+	.transmit = transmit,
+	.connect = wire_connect,
+	.disconnect = wire_disconnect,
+	.poll = wire_poll,
+	.rest = wire_rest,
+	.await_receiver = wire_await_receiver,
 	.lease_qpn_block = lease_qpn_block,
 	.is_halted = is_halted,
 	.wake = wake,
@@ -73,7 +87,7 @@ static int join_fabric(struct adapter *adapter)
 		.fd_count = MEMBER_FDS,
 		.fds[MEMBER_SEGMENT] = self->segment.fd,
 		.fds[MEMBER_DOORBELL] = self->doorbell,
-		.fds[MEMBER_MEMORY] = adapter->own.memory_fd,
+		.fds[MEMBER_MEMORY] = adapter->needs_wire ? self->doorbell : adapter->own.memory_fd,
 		.fds[MEMBER_TASKS] = tasks,
 	};
 
@@ -81,6 +95,8 @@ static int join_fabric(struct adapter *adapter)
 		return tasks;
 	if (adapter->nic.settings.network)
 		introduction.body.number |= MEMBER_NETWORK;
+	if (adapter->needs_wire)
+		introduction.body.number |= MEMBER_NEEDS_WIRE;
 
 	int error = membership_join(&adapter->membership, &adapter->nic.settings, &introduction);
 
@@ -109,10 +125,12 @@ static int adapter_init(struct adapter *adapter, const struct settings *settings
 	error = link_init_own(adapter);
 	if (error)
 		goto close_watch;
+	adapter->needs_wire = settings->wire || adapter->own.memory_fd < 0;
 	error = join_fabric(adapter);
 	if (error)
 		goto destroy_link;
-	error = engine_start(adapter);
+	wire_init(adapter);
+	error = wire_listen(adapter) ?: engine_start(adapter);
 	if (error)
 		goto leave;
 	list_append(&adapters, &adapter->node);
@@ -137,12 +155,25 @@ static void adapter_free_if_unused(struct adapter *adapter)
 	engine_stop(adapter);
 	link_sweep(adapter, true);
 	workers_destroy(adapter);
+	wire_destroy(adapter);
 	membership_leave(&adapter->membership);
 	link_destroy_own(adapter);
 	fd_close(adapter->address_watch);
 	nic_destroy(&adapter->nic);
 	pthread_mutex_destroy(&adapter->links_lock);
 	free(adapter);
+}
+
+/* A program that exits without closing the device still owes its peers the ACKs that are held. */
+__attribute__((destructor)) static void before_exit(void)
+{
+	if (pthread_mutex_trylock(&adapters_lock))
+		return;
+	list_for_each(struct adapter, adapter, &adapters, node) {
+		if (!adapter->nic.inherited)
+			wire_release_acks(adapter);
+	}
+	pthread_mutex_unlock(&adapters_lock);
 }
 
 static void before_fork(void)

@@ -4,7 +4,7 @@
 #include "carrier/engine.h"
 #include "carrier/link.h"
 #include "carrier/membership.h"
-#include "device/nic.h"
+#include "carrier/wire.h"
 
 struct adapter {
 	struct nic nic;
@@ -12,6 +12,9 @@ struct adapter {
 	struct engine engine;
 	int address_watch;
 	struct list node;
+
+	bool needs_wire; /* By choice, or because its memory cannot be reached. */
+	struct wire wire;
 
 	struct link own;
 	_Atomic(struct worker *) workers[WORKERS_MAX];

@@ -5,6 +5,14 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "carrier/udp.h"
+
+/* Within the host any MTU will do. */
+static void follow_mtu(int fd, struct nic *nic)
+{
+	if (nic->settings.network)
+		nic->active_mtu = udp_mtu_code(fd, nic->gids.entries[0].ifname);
+}
 
 int address_watch_open(struct nic *nic)
 {
@@ -22,14 +30,16 @@ int address_watch_open(struct nic *nic)
 		error = -errno;
 	if (!error)
 		error = settings_read_gids(&nic->settings, &nic->gids);
-	if (!error)
+	if (!error) {
+		follow_mtu(fd, nic);
 		return fd;
+	}
 	log_error("cannot read this host's addresses through netlink: %s", strerror(-error));
 	fd_close(fd);
 	return error;
 }
 
-void address_watch_refresh(int fd, struct nic *nic)
+bool address_watch_refresh(int fd, struct nic *nic)
 {
 	struct gid_table table;
 	bool any = false;
@@ -43,4 +53,7 @@ void address_watch_refresh(int fd, struct nic *nic)
 		nic->gids = table;
 		nic_announce(nic, IBV_EVENT_GID_CHANGE);
 	}
+	if (any)
+		follow_mtu(fd, nic);
+	return any;
 }

@@ -5,8 +5,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-
-#define TAIL_BYTES 8
+#include "base/iovec.h"
 
 /* A message's SGEs, a GRH and a tail; or its keys and the word of a ride. */
 #define PIECES_PER_MESSAGE (MAX_SGE + 2)
@@ -25,7 +24,7 @@ static bool is_within_a_line(const struct iovec *piece)
 }
 
 /*
- * Programs poll a message's last byte, and the kernel's copy stores in any order, though piece by
+ * The kernel's copy stores in any order, though piece by
  * piece. A second local piece is free, where a second remote one would pin the page again.
  */
 void copy_add(struct copy *copy, unsigned int local_count, unsigned int remote_count,
@@ -38,14 +37,8 @@ void copy_add(struct copy *copy, unsigned int local_count, unsigned int remote_c
 	copy->bytes += bytes;
 	copy->local.count += local_count;
 	copy->remote.count += remote_count;
-
-	struct iovec *last = copy_next(&copy->local) - 1;
-
-	if (is_one_store || last->iov_len <= TAIL_BYTES)
-		return;
-	last->iov_len -= TAIL_BYTES;
-	last[1] = (struct iovec){ (char *)last->iov_base + last->iov_len, TAIL_BYTES };
-	copy->local.count++;
+	if (!is_one_store)
+		copy->local.count += iovec_split_tail(copy_next(&copy->local) - 1);
 }
 
 bool copy_confirm(struct copy *copy)
@@ -114,20 +107,6 @@ static void skip(struct position *position, uint64_t bytes)
 		position->offset -= position->piece++->iov_len;
 }
 
-static unsigned int slice(struct position from, uint64_t bytes, struct iovec *pieces)
-{
-	unsigned int count = 0;
-
-	for (; bytes; from = (struct position){ from.piece + 1, 0 }) {
-		uint64_t length = min_u64(bytes, from.piece->iov_len - from.offset);
-
-		pieces[count++] =
-			(struct iovec){ (char *)from.piece->iov_base + from.offset, length };
-		bytes -= length;
-	}
-	return count;
-}
-
 static enum copy_result classify(const struct copy *copy, long result)
 {
 	if (was_spoilt(copy))
@@ -157,7 +136,8 @@ static enum copy_result run_by_descriptor(struct copy *copy)
 		skip(&remote, moved);
 
 		uint64_t address = (uintptr_t)remote.piece->iov_base + remote.offset;
-		unsigned int count = slice(local, remote.piece->iov_len - remote.offset, published);
+		unsigned int count = iovec_slice(local.piece, local.offset,
+						 remote.piece->iov_len - remote.offset, published);
 
 		if (!copy_confirm(copy))
 			return COPY_AGAIN;

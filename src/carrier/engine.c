@@ -18,6 +18,7 @@ enum source {
 	SOURCE_TIMERS,
 	SOURCE_AGENT,
 	SOURCE_ADDRESSES,
+	SOURCE_BYPASS,
 	SOURCES,
 };
 
@@ -54,39 +55,58 @@ static void answer_doorbell(struct adapter *adapter)
 	requester_wake(nic);
 }
 
+static void attend(struct adapter *adapter, struct pollfd sources[SOURCES])
+{
+	struct nic *nic = &adapter->nic;
+
+	nic_lock(nic);
+	if (sources[SOURCE_DOORBELL].revents & POLLIN)
+		answer_doorbell(adapter);
+	if (sources[SOURCE_TIMERS].revents & POLLIN)
+		timers_run(&nic->timers, clock_now_ns());
+	if (sources[SOURCE_ADDRESSES].revents & (POLLIN | POLLERR))
+		nic->ops->refresh_gids(nic);
+	/* The agent has died, or the program has closed a descriptor of ours. */
+	for (int i = 0; i < SOURCES; i++) {
+		if (!(sources[i].revents & (POLLRDHUP | POLLHUP | POLLNVAL)))
+			continue;
+		sources[i].fd = -1;
+		if (!nic->failed)
+			nic_fail(nic);
+		wire_close_sockets(adapter);
+	}
+	nic_unlock(nic);
+}
+
 static void *engine_main(void *argument)
 {
 	struct adapter *adapter = argument;
 	struct nic *nic = &adapter->nic;
-	struct pollfd sources[SOURCES] = {
+	struct pollfd sources[SOURCES + WIRE_SOCKETS_MAX] = {
 		[SOURCE_DOORBELL] = { nic->self->doorbell, POLLIN },
 		[SOURCE_TIMERS] = { nic->timers.fd, POLLIN },
 		[SOURCE_AGENT] = { adapter->membership.socket, POLLRDHUP },
 		[SOURCE_ADDRESSES] = { adapter->address_watch, POLLIN },
+		[SOURCE_BYPASS] = { adapter->membership.bypass, POLLIN },
 	};
 
 	pthread_setname_np(pthread_self(), "uroce");
 	hold_life(&adapter->engine, &nic->self->root->life);
 	sem_post(&adapter->engine.started);
 	while (!adapter->engine.stopping) {
-		if (poll(sources, SOURCES, -1) <= 0)
+		uint64_t sleep_ns;
+		unsigned int sockets = wire_watch(adapter, sources + SOURCES, &sleep_ns);
+		struct timespec limit = { .tv_nsec = (long)sleep_ns };
+		short events = 0;
+
+		if (ppoll(sources, SOURCES + sockets, sleep_ns == NEVER_NS ? NULL : &limit, NULL) <
+		    0)
 			continue;
-		nic_lock(nic);
-		if (sources[SOURCE_DOORBELL].revents & POLLIN)
-			answer_doorbell(adapter);
-		if (sources[SOURCE_TIMERS].revents & POLLIN)
-			timers_run(&nic->timers, clock_now_ns());
-		if (sources[SOURCE_ADDRESSES].revents & (POLLIN | POLLERR))
-			nic->ops->refresh_gids(nic);
-		/* The agent has died, or the program has closed a descriptor of ours. */
-		for (int i = 0; i < SOURCES; i++) {
-			if (!(sources[i].revents & (POLLRDHUP | POLLHUP | POLLNVAL)))
-				continue;
-			sources[i].fd = -1;
-			if (!nic->failed)
-				nic_fail(nic);
-		}
-		nic_unlock(nic);
+		wire_serve(adapter, sources + SOURCES, sockets, sources[SOURCE_BYPASS].revents);
+		for (int i = 0; i < SOURCES; i++)
+			events |= sources[i].revents;
+		if (events)
+			attend(adapter, sources);
 	}
 	return NULL;
 }

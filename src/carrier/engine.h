@@ -1,7 +1,7 @@
 /*
- * The engine: the one thread that the library adds to a process. It runs timers and notices, cleans
- * up after peers that have left, and by living shows that the process does. It blocks all signals,
- * and sleeps whenever there is nothing to do.
+ * The engine: the one thread that the library adds to a process. It runs timers and notices,
+ * receives packets, cleans up after peers that have left, and by living shows that the process
+ * does. It blocks all signals, and sleeps whenever there is nothing to do.
  */
 #pragma once
 

@@ -195,13 +195,10 @@ int link_init_own(struct adapter *adapter)
 	struct link *link = &adapter->own;
 
 	link->adapter = adapter;
+	/* A process that is not dumpable may not open this, and is left with the wire. */
 	link->memory_fd = fd_adopt(open("/proc/self/mem", O_RDWR | O_CLOEXEC));
-	if (link->memory_fd < 0) {
-		log_error("cannot open /proc/self/mem: %s; the device needs /proc, and a process "
-			  "that is dumpable",
-			  strerror(-link->memory_fd));
+	if (link->memory_fd == -EMFILE)
 		return link->memory_fd;
-	}
 	link->peer.doorbell = fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (link->peer.doorbell < 0) {
 		fd_close(link->memory_fd);

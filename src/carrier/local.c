@@ -287,21 +287,41 @@ static unsigned int list_receivers(const struct qp *qp, const struct wqe *wqe,
 	return count;
 }
 
+static void send_copy(struct worker *worker, struct qp *qp, uint32_t qpn, bool is_remote,
+		      struct attempt *single)
+{
+	if (is_remote || wire_is_needed(to_adapter(qp->nic), qpn)) {
+		wire_send_datagram(worker, qp, qpn, single);
+		return;
+	}
+	while (!single->done && !single->failure && !single->obstacle)
+		send_to(worker, qp, qpn, single);
+}
+
+/* Each copy of a datagram takes the carrier that its receiver needs. */
 static void send_datagram(struct worker *worker, struct qp *qp, struct attempt *attempt)
 {
-	uint32_t qpns[MAX_MCAST_QPS];
-	unsigned int count = list_receivers(qp, sq_wqe(&qp->sq, qp->sq.next), qpns);
+	const struct wqe *wqe = sq_wqe(&qp->sq, qp->sq.next);
+	bool is_multicast = ip_is_multicast(&wqe->path.destination);
+	uint32_t qpns[MAX_MCAST_QPS + 1];
+	unsigned int local_count = list_receivers(qp, wqe, qpns);
+	unsigned int count = local_count;
 	uint32_t psn = qp->attr.sq_psn;
 
+	if (is_multicast && wqe->qpn == MULTICAST_QPN && qp->nic->settings.network)
+		qpns[count++] = MULTICAST_QPN;
 	for (unsigned int i = 0; i < count && !attempt->failure; i++) {
 		struct attempt single = { .limit = 1 };
 
-		/* A datagram never waits: if it meets an obstacle, it is lost. */
-		while (!single.done && !single.failure && !single.obstacle)
-			send_to(worker, qp, qpns[i], &single);
+		send_copy(worker, qp, qpns[i], wqe->path.is_remote || i == local_count, &single);
+		qp->attr.sq_psn = psn;
 		attempt->failure = single.failure;
+		/* A copy to a group is lost if it meets an obstacle, since the others must not go
+		 * twice. */
+		if (!is_multicast)
+			attempt->obstacle = single.obstacle;
 	}
-	attempt->done = !attempt->failure;
+	attempt->done = !attempt->failure && !attempt->obstacle;
 	qp->attr.sq_psn = (psn + attempt->done) & PSN_MASK;
 }
 

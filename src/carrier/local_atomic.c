@@ -1,27 +1,7 @@
-/*
- * Atomics of the local carrier: a read and a write under a lock that every process of the fabric
- * shares. Nobody waits long for it. A holder that is stopped stalls the atomics that hash to its
- * lock, and one that has died loses it.
- */
+/* Atomics of the local carrier: a read and a write, under the lock of that word. */
 #include "base/fd.h"
 #include "carrier/adapter.h"
 #include "carrier/local.h"
-
-/* The spins, and a few yields for a holder that was preempted. */
-#define LOCK_ROUNDS (BACKOFF_SPIN_ROUNDS + 8)
-
-static bool take_lock(const struct membership *membership, _Atomic uint32_t *lock)
-{
-	for (unsigned int round = 0; round < LOCK_ROUNDS; round++) {
-		uint32_t holder = *lock;
-
-		if ((!holder || directory_has_left(membership->directory, holder)) &&
-		    swap_if(lock, holder, membership->process))
-			return true;
-		backoff_wait(round);
-	}
-	return false;
-}
 
 /* The remote piece stays as it is. */
 static enum copy_result move_word(struct copy *copy, uint64_t *word, bool fetches)
@@ -51,21 +31,19 @@ static enum copy_result modify(struct copy *copy, const struct wqe *wqe, uint64_
 enum copy_result local_atomic(struct copy *copy, const struct wqe *wqe)
 {
 	const struct membership *membership = &copy->link->adapter->membership;
-	/* Only low bits: shared memory has the same offset in a page in every process. */
-	uintptr_t word = (uintptr_t)copy->remote.pieces[1].iov_base / ATOMIC_BYTES;
-	_Atomic uint32_t *lock = &membership->directory->atomic_locks[word % ATOMIC_LOCKS].holder;
+	uintptr_t address = (uintptr_t)copy->remote.pieces[1].iov_base;
 	struct visitor *home = copy->home.visitor;
 	struct iovec sink[ATOMIC_BYTES];
 	unsigned int sink_count = copy->local.count - 1;
 
 	memcpy(sink, &copy->local.pieces[1], sink_count * sizeof(*sink));
-	if (!take_lock(membership, lock))
+	if (!membership_lock_word(membership, address))
 		return COPY_BUSY;
 
 	enum copy_result result =
 		wqe->op->fetches ? modify(copy, wqe, &home->word) : copy_run(copy);
 
-	store_release(lock, 0);
+	membership_unlock_word(membership, address);
 	if (result != COPY_DONE || !wqe->op->fetches)
 		return result;
 

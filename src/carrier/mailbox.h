@@ -39,7 +39,7 @@ enum member_flag {
 enum member_fd {
 	MEMBER_SEGMENT,
 	MEMBER_DOORBELL,
-	MEMBER_MEMORY,
+	MEMBER_MEMORY, /* Any descriptor will do for one that needs the wire. */
 	MEMBER_TASKS, /* Its /proc/self/task, which only the agent needs. */
 	MEMBER_FDS,
 	PEER_FDS = MEMBER_TASKS,

@@ -15,6 +15,9 @@
 #define JOIN_PAUSE_US 2000
 #define JOIN_PATIENCE_S 20
 
+/* The spins, and a few yields for a holder that was preempted. */
+#define LOCK_ROUNDS (BACKOFF_SPIN_ROUNDS + 8)
+
 static int exchange(int socket, struct mail *mail)
 {
 	int error = mail_send(socket, mail);
@@ -142,4 +145,31 @@ void membership_leave(struct membership *membership)
 	fd_close(membership->bypass);
 	fd_close(membership->socket);
 	pthread_mutex_destroy(&membership->lock);
+}
+
+/* Only low bits count: shared memory has the same offset in a page in every process. */
+static _Atomic uint32_t *lock_of(const struct membership *membership, uint64_t address)
+{
+	return &membership->directory->atomic_locks[address / sizeof(uint64_t) % ATOMIC_LOCKS]
+			.holder;
+}
+
+bool membership_lock_word(const struct membership *membership, uint64_t address)
+{
+	_Atomic uint32_t *lock = lock_of(membership, address);
+
+	for (unsigned int round = 0; round < LOCK_ROUNDS; round++) {
+		uint32_t holder = *lock;
+
+		if ((!holder || directory_has_left(membership->directory, holder)) &&
+		    swap_if(lock, holder, membership->process))
+			return true;
+		backoff_wait(round);
+	}
+	return false;
+}
+
+void membership_unlock_word(const struct membership *membership, uint64_t address)
+{
+	store_release(lock_of(membership, address), 0);
 }

@@ -23,3 +23,10 @@ void membership_leave(struct membership *membership);
 
 /* Replaces @mail by its answer, and returns that answer's error, or -EIO if the agent is gone. */
 int membership_ask(struct membership *membership, struct mail *mail);
+
+/*
+ * Keeps the other atomics of the fabric off a word. Nobody waits long for that: a holder that is
+ * stopped stalls the atomics that hash to its lock, and one that has died loses it.
+ */
+bool membership_lock_word(const struct membership *membership, uint64_t address);
+void membership_unlock_word(const struct membership *membership, uint64_t address);

@@ -251,13 +251,13 @@ bool udp_is_filling(const struct udp_socket *socket)
 	return memory[SK_MEMINFO_RMEM_ALLOC] > memory[SK_MEMINFO_RCVBUF] / 2;
 }
 
-uint8_t udp_mtu_code(const struct udp_socket *socket, const char *ifname)
+uint8_t udp_mtu_code(int any_socket, const char *ifname)
 {
 	struct ifreq request = { 0 };
 	uint8_t code = 1;
 
 	memcpy(request.ifr_name, ifname, sizeof(request.ifr_name));
-	ioctl(socket->fd, SIOCGIFMTU, &request);
+	ioctl(any_socket, SIOCGIFMTU, &request);
 	while (256 << code <= PAYLOAD_MAX_BYTES &&
 	       (256 << code) + HEADER_ALLOWANCE_BYTES <= request.ifr_mtu)
 		code++;

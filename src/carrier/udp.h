@@ -44,4 +44,4 @@ int udp_send(const struct udp_socket *socket, const struct envelope *envelope,
 bool udp_is_filling(const struct udp_socket *socket);
 
 /* The largest payload of a packet that fits the interface's MTU, as an enum ibv_mtu. */
-uint8_t udp_mtu_code(const struct udp_socket *socket, const char *ifname);
+uint8_t udp_mtu_code(int any_socket, const char *ifname);

@@ -13,6 +13,7 @@ static rarely_called struct worker *worker_create(struct adapter *adapter, uint3
 	if (visitor) {
 		spin_unlock(&worker->lock);
 		worker->index = index;
+		worker->bench = NULL;
 		worker->copy.guard_byte = 0;
 		worker->visitor = visitor;
 		if (swap_if(&adapter->workers[index], NULL, worker))
@@ -55,6 +56,8 @@ struct visitor *worker_visitor(const struct worker *worker, struct link *link)
 
 void workers_destroy(struct adapter *adapter)
 {
-	for (uint32_t index = 0; index < WORKERS_MAX; index++)
+	for (uint32_t index = 0; index < WORKERS_MAX && adapter->workers[index]; index++) {
+		free(adapter->workers[index]->bench);
 		free(adapter->workers[index]);
+	}
 }

@@ -11,6 +11,7 @@ struct worker {
 	cache_aligned struct spinlock lock;
 	uint32_t index;
 	struct visitor *visitor; /* In this process's segment. */
+	struct bench *bench; /* Made when it first sends on the wire. */
 	uint8_t grh[GRH_BYTES];
 	struct copy copy;
 	struct transfer {

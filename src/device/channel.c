@@ -57,6 +57,7 @@ int channel_get_event(struct channel *channel, struct cq **cq)
 	struct context *context = to_context(channel->ibv.context);
 	struct cq *found = NULL;
 
+	context->nic->ops->rest(context->nic);
 	/* A count outlives its event if the CQ is destroyed between the two steps. */
 	while (!found) {
 		int error = eventfd_wait(channel->ibv.fd);

@@ -210,6 +210,16 @@ fast_path int cq_poll(struct cq *cq, int max, struct ibv_wc *wc, uint64_t *last_
 	return count;
 }
 
+int cq_poll_or_help(struct cq *cq, int max, struct ibv_wc *wc, uint64_t *last_ns)
+{
+	int count = cq_poll(cq, max, wc, last_ns);
+
+	if (count)
+		return count;
+	requester_help(cq->nic);
+	return cq->nic->ops->poll(cq->nic) ? cq_poll(cq, max, wc, last_ns) : 0;
+}
+
 /* Through the kernel: a program that never polls an entry may well have unmapped its buffer. */
 static void place_unpolled(struct cq *cq, struct cq_entry *entry, segment_ref block)
 {

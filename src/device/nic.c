@@ -25,6 +25,7 @@ int nic_init(struct nic *nic, const struct nic_ops *ops, struct peer *self)
 {
 	nic->ops = ops;
 	nic->self = self;
+	nic->active_mtu = IBV_MTU_4096;
 	nic->deferred_timer.expire = reclaim_deferred;
 	pthread_mutex_init(&nic->lock, NULL);
 	list_init(&nic->deferred);

@@ -1,8 +1,9 @@
 /*
  * One process's share of one device, and the contexts that it has open on it.
  *
- * Locks, outermost first: nic->lock, a QP's posting lock, a QP's lock, a CQ's lock, a receive
- * queue's lock, a lane's lock. All others are leaves. None is ever taken by another process.
+ * Locks, outermost first: nic->lock, a QP's posting lock, the wire's driver lock, a QP's lock, a
+ * CQ's lock, a receive queue's lock, a lane's lock. All others are leaves. None is ever taken by
+ * another process.
  */
 #pragma once
 
@@ -19,11 +20,23 @@
 struct nic;
 struct qp;
 struct attempt;
+struct path;
 
 /* What the device needs from the layer that carries its messages. */
 struct nic_ops {
 	/* Tries the oldest requests of @qp that have not run. See requester.h. */
 	void (*transmit)(struct qp *qp, struct attempt *attempt);
+	/* A QP is to enter RTR or change its path, with @attr. A UD one has no path. Picks its
+	 * carrier. */
+	int (*connect)(struct qp *qp, const struct ibv_qp_attr *attr, const struct path *path);
+	/* A QP that has a connection enters ERR, or for good RESET. */
+	void (*disconnect)(struct qp *qp, bool for_good);
+	/* A poll has found its CQ empty. Says whether it is worth another look. */
+	bool (*poll)(struct nic *nic);
+	/* The program may stop polling, and sleep. */
+	void (*rest)(struct nic *nic);
+	/* Waits for a thread that may have found a QP by its number. */
+	void (*await_receiver)(struct nic *nic);
 	/* Returns the index of a block of QP numbers, or a negative errno. */
 	int (*lease_qpn_block)(struct nic *nic);
 	/* Whether the process is known to be in no system call that copies: stopped or dead. */
@@ -51,6 +64,7 @@ struct nic {
 	struct peer *self;
 	bool inherited; /* This is a forked child's copy, with no segment or descriptors. */
 	struct settings settings;
+	_Atomic(enum ibv_mtu) active_mtu;
 	int mappings_fd;
 	struct timers timers; /* They expire in the engine, under @lock. */
 

@@ -143,6 +143,7 @@ void qp_destroy(struct qp *qp)
 	qp_close(qp);
 	spin_unlock(&qp->lock);
 	table_remove(&qp->nic->qps, qp->ibv.qp_num);
+	qp->nic->ops->await_receiver(qp->nic);
 	sq_destroy(&qp->sq);
 	event_discard(to_context(qp->ibv.context), &qp->events);
 	count_as_user(&qp->ibv, -1);
@@ -162,7 +163,7 @@ void qp_query(struct qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *
 	attr->cur_qp_state = attr->qp_state;
 	attr->cap = granted(qp);
 	if (qp->ibv.qp_type == IBV_QPT_UD)
-		attr->path_mtu = IBV_MTU_4096;
+		attr->path_mtu = qp->nic->active_mtu;
 	qp->ibv.state = attr->qp_state;
 	*init = (struct ibv_qp_init_attr){
 		.qp_context = qp->ibv.qp_context,
@@ -266,6 +267,8 @@ void qp_close(struct qp *qp)
 
 	if (!qp->shared)
 		return;
+	if (qp->connection)
+		qp->nic->ops->disconnect(qp, true);
 	stop_serving(qp);
 	take_notices(qp);
 	cq_clean(recv_cq, qp);
@@ -311,6 +314,8 @@ void qp_enter_error(struct qp *qp)
 	if (qp->attr.qp_state == IBV_QPS_ERR)
 		return;
 	qp->attr.qp_state = IBV_QPS_ERR;
+	if (qp->connection)
+		qp->nic->ops->disconnect(qp, false);
 	stop_serving(qp);
 	take_notices(qp);
 	requester_flush(qp);

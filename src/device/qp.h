@@ -36,6 +36,7 @@ struct qp {
 	struct stall stall;
 	struct burst burst;
 	struct local_state local;
+	struct connection *connection; /* From RTR to RESET, if it is connected over the wire. */
 
 	struct rq rq;
 	bool flushes_receives; /* Under rq.lock. */

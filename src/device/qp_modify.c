@@ -176,6 +176,8 @@ static int advance(struct qp *qp, enum ibv_qp_state to, const struct ibv_qp_attr
 		if (!error && ip_is_multicast(&path.destination))
 			error = -EINVAL;
 	}
+	if (!error && ((mask & IBV_QP_AV) || to == IBV_QPS_RTR))
+		error = qp->nic->ops->connect(qp, &merged, mask & IBV_QP_AV ? &path : NULL);
 	if (!error && from == IBV_QPS_RESET)
 		error = qp_open(qp);
 	if (error)

@@ -3,9 +3,6 @@
 #include "device/cq.h"
 #include "device/qp.h"
 
-#define RNR_RETRY_FOR_EVER 7
-#define ACK_TIMEOUT_UNIT_NS UINT64_C(4096)
-
 /* Between retries the engine waits as long as the request has waited so far, within these. */
 #define RETRY_MIN_NS NS_PER_MS
 #define RETRY_MAX_NS (64 * NS_PER_MS)
@@ -13,19 +10,12 @@
 /* A Q_Key with this bit stands for the QP's own. */
 #define QKEY_USE_OWN (UINT32_C(1) << 31)
 
-/* 10 us, then 20, 30, 40, 60, 80 and so on; code 0 comes after code 31. */
-static uint64_t rnr_delay_ns(uint8_t code)
-{
-	unsigned int step = code ? code : 32;
-
-	return step == 1 ? 10 * NS_PER_US : (step % 2 ? 15 : 10) * NS_PER_US << (step / 2);
-}
-
 static void complete(struct qp *qp, enum ibv_wc_status status)
 {
 	uint32_t position = qp->sq.next++;
 	const struct wqe *wqe = sq_wqe(&qp->sq, position);
 
+	qp->sq.begun -= !!qp->sq.begun;
 	if (!status && !qp->signals_all && !(wqe->flags & IBV_SEND_SIGNALED))
 		return;
 
@@ -66,7 +56,7 @@ static uint64_t patience_ns(const struct qp *qp, const struct attempt *attempt)
 	switch (attempt->obstacle) {
 	case OBSTACLE_SILENCE:
 		if (attr->timeout)
-			return (attr->retry_cnt + 1) * ACK_TIMEOUT_UNIT_NS << attr->timeout;
+			return (attr->retry_cnt + 1) * ack_timeout_ns(attr->timeout);
 		break;
 	case OBSTACLE_NO_RECEIVE:
 		if (attr->rnr_retry != RNR_RETRY_FOR_EVER)
@@ -120,7 +110,7 @@ void requester_drain(struct qp *qp, bool announce)
 {
 	qp->attr.en_sqd_async_notify = announce;
 	qp->attr.sq_draining = true;
-	if (!qp->stall.obstacle)
+	if (!qp->stall.obstacle && !qp->sq.begun)
 		end_drain(qp);
 }
 
@@ -137,6 +127,7 @@ void requester_discard(struct qp *qp)
 	end_stall(qp);
 	timer_cancel(&qp->nic->timers, &qp->stall.timer);
 	qp->sq.next = qp->sq.posted;
+	qp->sq.begun = 0;
 	qp->sq.retired = qp->sq.posted;
 }
 
@@ -149,6 +140,17 @@ static rarely_called void fail(struct qp *qp, enum ibv_wc_status status)
 		qp->attr.qp_state = IBV_QPS_SQE;
 		requester_flush(qp);
 	}
+}
+
+void requester_complete(struct qp *qp, enum ibv_wc_status status)
+{
+	if (unlikely(status)) {
+		fail(qp, status);
+		return;
+	}
+	complete(qp, IBV_WC_SUCCESS);
+	if (unlikely(qp->attr.sq_draining) && !qp->sq.begun)
+		end_drain(qp);
 }
 
 /* How many requests the QP's state lets run now. */
@@ -171,13 +173,12 @@ static void run(struct qp *qp, bool wants_waking)
 		struct attempt attempt = { .limit = limit, .wants_waking = wants_waking };
 
 		qp->nic->ops->transmit(qp, &attempt);
-		if (attempt.done) {
+		if (attempt.done || attempt.is_under_way)
 			end_stall(qp);
-			for (uint32_t i = 0; i < attempt.done; i++)
-				complete(qp, IBV_WC_SUCCESS);
-			if (unlikely(qp->attr.sq_draining))
-				end_drain(qp);
-		}
+		if (attempt.is_under_way)
+			return;
+		for (uint32_t i = 0; i < attempt.done; i++)
+			requester_complete(qp, IBV_WC_SUCCESS);
 		if (unlikely(attempt.obstacle)) {
 			attempt.failure = stall(qp, &attempt);
 			if (!attempt.failure)
@@ -202,7 +203,7 @@ void requester_end_burst(struct qp *qp)
 /* A program that has a completion channel may go to sleep with no further verb. */
 static bool may_hold(const struct qp *qp)
 {
-	return qp->attr.qp_state == IBV_QPS_RTS &&
+	return qp->attr.qp_state == IBV_QPS_RTS && !qp->connection &&
 	       (!qp->stall.obstacle || qp->stall.obstacle == OBSTACLE_BURST) &&
 	       !qp->ibv.send_cq->channel && !qp->ibv.recv_cq->channel;
 }
@@ -307,7 +308,8 @@ enum ibv_wc_status requester_resolve(struct visit *visit, const struct qp *qp, s
 {
 	unsigned int found = 0;
 
-	if (wqe->length > (qp->ibv.qp_type == IBV_QPT_UD ? MAX_MTU_BYTES : MAX_MESSAGE_BYTES))
+	if (wqe->length >
+	    (qp->ibv.qp_type == IBV_QPT_UD ? 128U << qp->nic->active_mtu : MAX_MESSAGE_BYTES))
 		return IBV_WC_LOC_LEN_ERR;
 	if (wqe->flags & IBV_SEND_INLINE) {
 		pieces[0] = (struct iovec){ wqe->sges, wqe->length };

@@ -22,6 +22,7 @@ struct attempt {
 	uint32_t limit; /* How many requests it may run, from sq.next on. */
 	bool wants_waking; /* No thread of the program is retrying. */
 
+	bool is_under_way; /* The carrier has taken them on, and will call requester_complete(). */
 	uint32_t done; /* The requests that succeeded. It has moved sq_psn past them. */
 	/* For the request after those, at most one of: */
 	enum ibv_wc_status failure;
@@ -50,7 +51,7 @@ void requester_discard(struct qp *qp);
 /* Runs what is held for a burst. */
 void requester_end_burst(struct qp *qp);
 
-/* Stops at the end of the request that has begun, if there is one. */
+/* Stops at the end of the requests that have begun. */
 void requester_drain(struct qp *qp, bool announce);
 
 /* For a poll that found nothing: retries one stalled QP, unless another thread is at it. */
@@ -60,6 +61,24 @@ void requester_help(struct nic *nic);
 void requester_wake(struct nic *nic);
 
 /* For carriers. */
+
+#define RNR_RETRY_FOR_EVER 7
+
+/* 10 us, then 20, 30, 40, 60, 80 and so on; code 0 comes after code 31. */
+static inline uint64_t rnr_delay_ns(uint8_t code)
+{
+	unsigned int step = code ? code : 32;
+
+	return step == 1 ? 10 * NS_PER_US : (step % 2 ? 15 : 10) * NS_PER_US << (step / 2);
+}
+
+static inline uint64_t ack_timeout_ns(uint8_t code)
+{
+	return UINT64_C(4096) << code;
+}
+
+/* Ends the oldest request. A failure fails the QP, so the caller is in no visit. Needs qp->lock. */
+void requester_complete(struct qp *qp, enum ibv_wc_status status);
 
 /*
  * Checks the request's length and keys, on which @visit comes to rely. On success @pieces gets its

@@ -12,6 +12,7 @@ static const struct consequence {
 } consequences[] = {
 	[VERDICT_BAD_RESPONSE] = { .requester = IBV_WC_LOC_LEN_ERR },
 	[VERDICT_NOT_PERMITTED] = { .requester = IBV_WC_REM_INV_REQ_ERR,
+				    .receive = IBV_WC_REM_INV_REQ_ERR,
 				    .event = NOTICE_INVALID_REQUEST,
 				    .harms_reliable = true },
 	[VERDICT_BAD_FETCH] = { .requester = IBV_WC_REM_INV_REQ_ERR,
@@ -81,6 +82,18 @@ static bool take_receive(struct visit *visit, struct qp_shared *qp, struct claim
 	return rq && rq_claim(rq, visit->peer->viewer, qp->type == IBV_QPT_UD && !rq->srq, claim);
 }
 
+enum verdict responder_begin(struct visit *visit, struct qp_shared *qp, struct admission *admission)
+{
+	const struct request *request = &admission->request;
+	enum verdict verdict = check_operation(qp, request);
+
+	if (unlikely(!qp->is_established) && !atomic_exchange(&qp->is_established, true))
+		notice_qp(visit->peer, qp, NOTICE_ESTABLISHED);
+	if (!verdict && request->op->takes_receive && !take_receive(visit, qp, &admission->claim))
+		verdict = VERDICT_NO_RECEIVE;
+	return verdict;
+}
+
 /* Packets cut for one MTU have the wrong length for another, unless one packet holds it all. */
 static enum verdict check_packet_lengths(const struct qp_shared *qp, const struct request *request)
 {
@@ -92,9 +105,9 @@ static enum verdict check_packet_lengths(const struct qp_shared *qp, const struc
 	return request->op->fetches ? VERDICT_BAD_RESPONSE : VERDICT_BAD_LENGTH;
 }
 
-static enum verdict find_memory(struct visit *visit, struct qp_shared *qp,
-				const struct admission *admission, struct iovec *pieces,
-				unsigned int *count)
+enum verdict responder_reach(struct visit *visit, struct qp_shared *qp,
+			     const struct admission *admission, struct iovec *pieces,
+			     unsigned int *count)
 {
 	const struct request *request = &admission->request;
 
@@ -131,17 +144,13 @@ enum verdict responder_admit(struct visit *visit, struct qp_shared *qp, struct a
 	admission->took_psns = false;
 	if (unlikely(!is_addressed_to(qp, request)))
 		return VERDICT_SILENCE;
-	if (unlikely(!qp->is_established) && !atomic_exchange(&qp->is_established, true))
-		notice_qp(visit->peer, qp, NOTICE_ESTABLISHED);
 
-	enum verdict verdict = check_operation(qp, request);
+	enum verdict verdict = responder_begin(visit, qp, admission);
 
-	if (!verdict && request->op->takes_receive && !take_receive(visit, qp, &admission->claim))
-		verdict = VERDICT_NO_RECEIVE;
 	if (!verdict)
 		verdict = check_packet_lengths(qp, request);
 	if (!verdict)
-		verdict = find_memory(visit, qp, admission, pieces, count);
+		verdict = responder_reach(visit, qp, admission, pieces, count);
 	if (!verdict && qp->type != IBV_QPT_UD) {
 		store_relaxed(&qp->expected_psn, request_next_psn(request));
 		admission->took_psns = true;

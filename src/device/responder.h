@@ -59,7 +59,7 @@ enum verdict {
 	VERDICT_SILENCE,
 	VERDICT_NO_RECEIVE,
 	VERDICT_BAD_RESPONSE, /* The requester would reject what the responder sent. */
-	VERDICT_NOT_PERMITTED,
+	VERDICT_NOT_PERMITTED, /* Also an unknown opcode, or one out of its place in a message. */
 	VERDICT_BAD_FETCH, /* A misaligned atomic, or no room to remember a READ or atomic. */
 	VERDICT_BAD_LENGTH,
 	VERDICT_BAD_KEY,
@@ -91,6 +91,17 @@ struct qp_shared *responder_find(struct visit *visit, uint32_t qpn);
  */
 enum verdict responder_admit(struct visit *visit, struct qp_shared *qp, struct admission *admission,
 			     struct iovec *pieces, unsigned int *count);
+
+/*
+ * Its two steps, for a carrier that gets a message in parts and checks their order itself. The
+ * first checks the operation and takes the receive. The second finds the first request.length
+ * bytes.
+ */
+enum verdict responder_begin(struct visit *visit, struct qp_shared *qp,
+			     struct admission *admission);
+enum verdict responder_reach(struct visit *visit, struct qp_shared *qp,
+			     const struct admission *admission, struct iovec *pieces,
+			     unsigned int *count);
 
 /* Undoes an admission, whatever its verdict. Several are withdrawn newest first. */
 rarely_called void responder_withdraw(struct visit *visit, struct qp_shared *qp,

@@ -44,7 +44,8 @@ struct sq {
 	int error; /* The first of an ibv_wr_*() list. */
 
 	uint32_t posted; /* Changed under both the posting lock and the QP's lock. */
-	uint32_t next; /* The first that has not run. Under the QP's lock. */
+	uint32_t next; /* The first that has not ended. Under the QP's lock. */
+	uint32_t begun; /* How many from there on are on the wire. Under the same lock. */
 	_Atomic uint32_t retired; /* Slots before it are free. Changed by the poller. */
 };
 

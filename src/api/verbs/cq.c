@@ -4,7 +4,6 @@
 #include "api/verbs/abi.h"
 #include "carrier/adapter.h"
 #include "device/cq.h"
-#include "device/requester.h"
 
 /* Senders in other processes signal the channel themselves, so the agent must have it. */
 static int channel_publish(struct channel *channel, struct ibv_context *context)
@@ -109,12 +108,7 @@ static int poll_cq(struct ibv_cq *ibv, int max, struct ibv_wc *wc)
 
 	if (unlikely(cq->nic->inherited))
 		return -as_errno(-EIO);
-
-	int count = cq_poll(cq, max, wc, &timestamp_ns);
-
-	if (!count)
-		requester_help(cq->nic);
-	return count;
+	return cq_poll_or_help(cq, max, wc, &timestamp_ns);
 }
 
 static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
@@ -123,6 +117,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 
 	if (cq->nic->inherited)
 		return as_errno(-EIO);
+	cq->nic->ops->rest(cq->nic);
 	if (ibv->channel)
 		arming_arm(&cq->shared->arming,
 			   solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_NEXT);

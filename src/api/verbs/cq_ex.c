@@ -1,7 +1,6 @@
 /* Extended polling: ibv_start_poll() and the ibv_wc_read_*() functions. */
 #include "api/verbs/abi.h"
 #include "device/cq.h"
-#include "device/requester.h"
 
 static struct cq *from_ex(struct ibv_cq_ex *cq)
 {
@@ -12,10 +11,8 @@ static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct cq *cq = from_ex(ex);
 
-	if (!cq_poll(cq, 1, &cq->current, &cq->current_ns)) {
-		requester_help(cq->nic);
+	if (!cq_poll_or_help(cq, 1, &cq->current, &cq->current_ns))
 		return ENOENT;
-	}
 	ex->wr_id = cq->current.wr_id;
 	ex->status = cq->current.status;
 	if (cq->has_wallclock) {

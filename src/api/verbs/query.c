@@ -92,10 +92,10 @@ static int query_device_ex(struct ibv_context *context,
 static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
 		      size_t attr_bytes)
 {
-	static const struct ibv_port_attr full = {
+	const struct ibv_port_attr full = {
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = IBV_MTU_4096,
+		.active_mtu = nic_of(context)->active_mtu,
 		.gid_tbl_len = GID_TABLE_LEN,
 		.port_cap_flags = IBV_PORT_IP_BASED_GIDS,
 		.max_msg_sz = MAX_MESSAGE_BYTES,

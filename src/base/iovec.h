@@ -1,0 +1,41 @@
+/* Lists of pieces of memory, none of them empty. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/util.h"
+
+/* Programs poll a message's last byte, so this many are stored after the rest. */
+#define TAIL_BYTES 8
+
+/* Lists in @slice the @bytes that begin @offset into @pieces, and returns how many pieces that
+ * takes. */
+static inline unsigned int iovec_slice(const struct iovec *pieces, uint64_t offset, uint64_t bytes,
+				       struct iovec *slice)
+{
+	unsigned int count = 0;
+
+	for (; bytes; pieces++) {
+		if (offset >= pieces->iov_len) {
+			offset -= pieces->iov_len;
+			continue;
+		}
+
+		uint64_t length = min_u64(bytes, pieces->iov_len - offset);
+
+		slice[count++] = (struct iovec){ (char *)pieces->iov_base + offset, length };
+		bytes -= length;
+		offset = 0;
+	}
+	return count;
+}
+
+/* Makes the tail of @last a piece of its own after it, and says whether that added one. */
+static inline bool iovec_split_tail(struct iovec *last)
+{
+	if (last->iov_len <= TAIL_BYTES)
+		return false;
+	last->iov_len -= TAIL_BYTES;
+	last[1] = (struct iovec){ (char *)last->iov_base + last->iov_len, TAIL_BYTES };
+	return true;
+}

@@ -1,0 +1,93 @@
+#include "carrier/bench.h"
+
+#include <stdlib.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "carrier/adapter.h"
+
+_Static_assert(OUTBOX_TRAINS <= UDP_BATCH, "an outbox is sent in one call");
+
+static struct bench *to_bench(struct workspace *workspace)
+{
+	return container_of(workspace, struct bench, workspace);
+}
+
+static bool copy(struct workspace *workspace, const struct iovec *pieces, unsigned int count,
+		 bool to_memory)
+{
+	struct bench *bench = to_bench(workspace);
+	int fd = bench->adapter->nic.self->segment.fd;
+	long left = (to_memory ? fd_read_at : fd_write_at)(fd, pieces, count,
+							   segment_offset(bench->bounce));
+
+	for (unsigned int i = 0; i < count; i++)
+		left -= (long)pieces[i].iov_len;
+	return !left;
+}
+
+/* The program will see only that retries ran out. A full queue is just a loss. */
+static void explain(struct wire *wire, const struct route *route, int error)
+{
+	if (error == EAGAIN || error == ENOBUFS ||
+	    atomic_exchange(&wire->logged_errno, error) == error)
+		return;
+	log_error("cannot send to %s: %s", IP_TEXT(&route->envelope.destination),
+		  error == EMSGSIZE ? "the QP's path MTU is too large for the network; use the "
+				      "port's active_mtu"
+				    : strerror(error));
+}
+
+static void send_trains(struct workspace *workspace, const struct route *route,
+			const struct train *trains, unsigned int count)
+{
+	struct bench *bench = to_bench(workspace);
+	int error = udp_send(route->socket, &route->envelope, trains, count, bench->waits);
+
+	if (unlikely(error))
+		explain(&bench->adapter->wire, route, -error);
+}
+
+static bool lock_word(struct workspace *workspace, uint64_t address)
+{
+	return membership_lock_word(&to_bench(workspace)->adapter->membership, address);
+}
+
+static void unlock_word(struct workspace *workspace, uint64_t address)
+{
+	membership_unlock_word(&to_bench(workspace)->adapter->membership, address);
+}
+
+static void count_drop(struct workspace *workspace, enum drop_reason reason)
+{
+	directory_count_drop(to_bench(workspace)->adapter->membership.directory, reason);
+}
+
+static const struct workspace_ops bench_ops = { copy, send_trains, lock_word, unlock_word,
+						count_drop };
+
+struct bench *bench_create(struct adapter *adapter)
+{
+	struct peer *self = adapter->nic.self;
+	struct bench *bench = malloc(sizeof(*bench));
+	struct visitor *visitor = bench ? visitor_acquire(self) : NULL;
+	uint8_t *bounce =
+		visitor ? segment_alloc(&self->segment, BOUNCE_BYTES, &bench->bounce) : NULL;
+
+	if (!bounce) {
+		if (visitor)
+			visitor_vacate(visitor);
+		free(bench);
+		return NULL;
+	}
+	bench->adapter = adapter;
+	workspace_init(&bench->workspace, &bench_ops, self, visitor, bounce);
+	return bench;
+}
+
+struct workspace *bench_begin(struct bench *bench)
+{
+	bench->waits = false;
+	bench->workspace.now_ns = clock_now_ns();
+	return &bench->workspace;
+}

@@ -1,0 +1,20 @@
+/* A workspace of the transport, with the real world behind it. */
+#pragma once
+
+#include "transport/workspace.h"
+
+struct adapter;
+
+/* Its bounce buffer lies in the segment, so that the kernel can copy it as part of a file. */
+struct bench {
+	struct adapter *adapter;
+	segment_ref bounce;
+	bool waits; /* For room in the socket. What is reliable takes a full one for a loss. */
+	struct workspace workspace;
+};
+
+/* NULL for lack of memory. It is freed with free(); its part of the segment goes with that. */
+struct bench *bench_create(struct adapter *adapter);
+
+/* Its workspace, told the time. */
+struct workspace *bench_begin(struct bench *bench);

@@ -1,0 +1,320 @@
+#include "carrier/wire.h"
+
+#include <stdlib.h>
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "carrier/adapter.h"
+#include "carrier/bench.h"
+#include "carrier/bypass.h"
+#include "carrier/worker.h"
+#include "transport/segmenter.h"
+
+static void set_timer(struct port *port, struct connection *connection, uint64_t deadline_ns)
+{
+	timer_expire_by(&port->nic->timers, &connection->timer, deadline_ns);
+}
+
+void wire_init(struct adapter *adapter)
+{
+	port_init(&adapter->wire.port, &adapter->nic, set_timer);
+	pthread_mutex_init(&adapter->wire.sockets_lock, NULL);
+	adapter->wire.timer.expire = wire_expire;
+}
+
+void wire_close_sockets(struct adapter *adapter)
+{
+	struct wire *wire = &adapter->wire;
+
+	spin_lock(&wire->driver_lock);
+	for (uint32_t count = atomic_exchange(&wire->socket_count, 0); count; count--)
+		fd_close(wire->sockets[count - 1].fd);
+	spin_unlock(&wire->driver_lock);
+}
+
+void wire_destroy(struct adapter *adapter)
+{
+	wire_close_sockets(adapter);
+	free(adapter->wire.bench);
+	free(adapter->wire.parting_bench);
+	free(adapter->wire.buffers);
+	pthread_mutex_destroy(&adapter->wire.sockets_lock);
+}
+
+static void explain(const struct in6_addr *address, bool is_private, int error)
+{
+	if (error == -EADDRINUSE && !is_private)
+		log_error("UDP port %d of %s is taken, by Soft-RoCE or by the uroce of another "
+			  "user or fabric: end that (`ss -uap sport %d` shows it), or give "
+			  "--address another address",
+			  ROCE_PORT, IP_TEXT(address), ROCE_PORT);
+	else if (error == -EADDRNOTAVAIL)
+		log_error("cannot send packets from %s, which no interface that is up has; for "
+			  "loopback, run `ip link set lo up`",
+			  IP_TEXT(address));
+	else if (error != -EIO)
+		log_error("cannot open a UDP socket on %s: %s", IP_TEXT(address), strerror(-error));
+}
+
+/* The device needs its main address. Any other is opened if it can be, and else when it is used. */
+int wire_listen(struct adapter *adapter)
+{
+	const struct gid_table *gids = &adapter->nic.gids;
+
+	for (uint32_t i = 0; adapter->nic.settings.network && i < gids->count; i++) {
+		const struct in6_addr *address = &gids->entries[i].address;
+		struct mail mail = { .body = { .type = MAIL_LISTEN, .address = *address } };
+
+		if (i && (gid_table_find(gids, address) != (int)i || ip_is_loopback(address)))
+			continue;
+
+		int error = membership_ask(&adapter->membership, &mail);
+
+		if (error && !i) {
+			explain(address, false, error);
+			return error;
+		}
+	}
+	return 0;
+}
+
+bool wire_is_needed(struct adapter *adapter, uint32_t qpn)
+{
+	const struct directory *directory = adapter->membership.directory;
+	uint32_t owner = directory->block_owners[qpn / QPN_BLOCK_SIZE];
+
+	return adapter->needs_wire || (owner && directory->needs_wire[owner % PROCESS_SLOTS]);
+}
+
+static const struct udp_socket *find_socket(struct wire *wire, const struct in6_addr *address,
+					    bool is_private)
+{
+	for (uint32_t i = 0; i < wire->socket_count; i++) {
+		const struct udp_socket *socket = &wire->sockets[i];
+
+		if ((socket->port != ROCE_PORT) == is_private &&
+		    ip_equal(&socket->address, address))
+			return socket;
+	}
+	return NULL;
+}
+
+/* Needs sockets_lock. */
+static int add_socket(struct adapter *adapter, const struct in6_addr *address, bool is_private)
+{
+	struct wire *wire = &adapter->wire;
+	struct mail mail = {
+		.body = { .type = MAIL_SOCKET, .number = is_private, .address = *address }
+	};
+	int error = wire->socket_count == WIRE_SOCKETS_MAX
+			    ? -ENOBUFS
+			    : membership_ask(&adapter->membership, &mail);
+
+	if (error) {
+		if (atomic_exchange(&wire->logged_errno, -error) != -error)
+			explain(address, is_private, error);
+		return error;
+	}
+	wire->sockets[wire->socket_count] = (struct udp_socket){
+		.fd = mail.fds[0],
+		.port = mail.body.number,
+		.ifindex = mail.body.handle,
+		.address = *address,
+	};
+	wire->socket_count++;
+	eventfd_signal(adapter->nic.self->doorbell, 1);
+	return 0;
+}
+
+static int need_socket(struct adapter *adapter, const struct in6_addr *address, bool is_private)
+{
+	struct wire *wire = &adapter->wire;
+
+	if (likely(find_socket(wire, address, is_private)))
+		return 0;
+	pthread_mutex_lock(&wire->sockets_lock);
+
+	int error = find_socket(wire, address, is_private)
+			    ? 0
+			    : add_socket(adapter, address, is_private);
+
+	pthread_mutex_unlock(&wire->sockets_lock);
+	return error;
+}
+
+static struct envelope envelope_of(const struct path *path, uint16_t port)
+{
+	return (struct envelope){
+		.source = path->source,
+		.destination = path->destination,
+		.source_port = port,
+		.destination_port = port,
+		.traffic_class = path->traffic_class,
+		.hop_limit = path->hop_limit,
+	};
+}
+
+/* The private port is opened address by address, so a route on it opens both of its ends. */
+static int find_route(struct adapter *adapter, const struct path *path, bool is_private,
+		      struct route *route)
+{
+	if (ip_is_v4(&path->source) != ip_is_v4(&path->destination))
+		return -EINVAL;
+
+	int error = need_socket(adapter, &path->source, is_private);
+
+	if (!error && is_private)
+		error = need_socket(adapter, &path->destination, true);
+	if (error)
+		return error;
+
+	const struct udp_socket *socket = find_socket(&adapter->wire, &path->source, is_private);
+
+	*route = (struct route){ envelope_of(path, socket->port), socket };
+	return 0;
+}
+
+/* Datagrams to the device's other addresses reach it through the agent. */
+static int prepare_for_datagrams(struct adapter *adapter)
+{
+	const struct in6_addr *address = &adapter->nic.gids.entries[0].address;
+	int error = adapter->nic.settings.network ? need_socket(adapter, address, false) : 0;
+
+	return !error && adapter->needs_wire ? need_socket(adapter, address, true) : error;
+}
+
+int wire_connect(struct qp *qp, const struct ibv_qp_attr *attr, const struct path *path)
+{
+	struct adapter *adapter = to_adapter(qp->nic);
+	struct route route;
+
+	if (!path)
+		return prepare_for_datagrams(adapter);
+	/* A QP that is given a new address in SQD keeps its carrier. */
+	if (qp->attr.qp_state != IBV_QPS_INIT && !qp->connection)
+		return path->is_remote ? -EINVAL : 0;
+	if (!qp->connection && !path->is_remote && !wire_is_needed(adapter, attr->dest_qp_num))
+		return 0;
+
+	int error = find_route(adapter, path, !path->is_remote, &route);
+
+	if (error)
+		return error;
+	if (!qp->connection) {
+		struct wire *wire = &adapter->wire;
+
+		wire->parting_bench = wire->parting_bench ?: bench_create(adapter);
+
+		struct connection *connection =
+			wire->parting_bench ? calloc(1, sizeof(*connection)) : NULL;
+
+		if (!connection)
+			return -ENOMEM;
+		connection->route = route;
+		connection->timer.expire = wire_expire_connection;
+		port_connect(&adapter->wire.port, qp, connection, attr->rq_psn);
+	}
+	qp->connection->route = route;
+	return 0;
+}
+
+static struct workspace *workspace_of(struct worker *worker, struct adapter *adapter)
+{
+	if (worker && unlikely(!worker->bench))
+		worker->bench = bench_create(adapter);
+	return worker && worker->bench ? bench_begin(worker->bench) : NULL;
+}
+
+void wire_disconnect(struct qp *qp, bool for_good)
+{
+	struct adapter *adapter = to_adapter(qp->nic);
+	struct wire *wire = &adapter->wire;
+
+	/* The thread may be inside the transport, so this takes a workspace that nothing else does.
+	 */
+	spin_lock(&wire->parting_lock);
+	port_disconnect(&wire->port, bench_begin(wire->parting_bench), qp);
+	spin_unlock(&wire->parting_lock);
+	if (wire->port.waiting_count)
+		timer_expire_by(&qp->nic->timers, &wire->timer, clock_now_ns());
+	if (for_good) {
+		timer_cancel(&qp->nic->timers, &qp->connection->timer);
+		free(qp->connection);
+		qp->connection = NULL;
+	}
+}
+
+/* Nothing paces UC and UD. Within one process, at least, the sender can see the receiver's socket.
+ */
+static bool must_wait(struct adapter *adapter, const struct route *route, uint32_t qpn)
+{
+	const struct envelope *envelope = &route->envelope;
+
+	if (envelope->source_port == ROCE_PORT ||
+	    !adapter->nic.self->root->qp_blocks[qpn / QPN_BLOCK_SIZE])
+		return false;
+	return udp_is_filling(find_socket(&adapter->wire, &envelope->destination, true));
+}
+
+void wire_transmit(struct qp *qp, struct attempt *attempt)
+{
+	struct adapter *adapter = to_adapter(qp->nic);
+	struct worker *worker = worker_acquire(adapter, &qp->local.worker);
+	struct workspace *workspace = workspace_of(worker, adapter);
+	bool is_reliable = qp->ibv.qp_type == IBV_QPT_RC;
+
+	if (!workspace ||
+	    (!is_reliable && must_wait(adapter, &qp->connection->route, qp->attr.dest_qp_num))) {
+		attempt->obstacle = OBSTACLE_BUSY;
+	} else {
+		worker->bench->waits = !is_reliable;
+		port_transmit(&adapter->wire.port, workspace, qp, attempt);
+	}
+	if (worker)
+		worker_release(worker);
+}
+
+/* A group's address cannot travel on the private port, so its members here are reached by the
+ * agent. */
+static void send_to_member(struct adapter *adapter, const struct path *path, uint32_t qpn,
+			   const struct packet *packet)
+{
+	struct envelope envelope = envelope_of(path, 0);
+	uint8_t bytes[PACKET_MAX_BYTES];
+
+	packet_write(&envelope, 0, packet, bytes);
+	if (!bypass_send(adapter->membership.bypass, &envelope, qpn, bytes, packet_length(packet)))
+		directory_count_drop(adapter->membership.directory, DROP_BUSY);
+}
+
+void wire_send_datagram(struct worker *worker, struct qp *qp, uint32_t qpn, struct attempt *attempt)
+{
+	struct adapter *adapter = to_adapter(qp->nic);
+	struct workspace *workspace = workspace_of(worker, adapter);
+	struct wqe *wqe = sq_wqe(&qp->sq, qp->sq.next);
+	bool is_multicast = ip_is_multicast(&wqe->path.destination);
+	bool is_private = is_multicast ? qpn != MULTICAST_QPN : !wqe->path.is_remote;
+	struct packet packet;
+	struct route route;
+
+	if (!workspace) {
+		attempt->obstacle = OBSTACLE_BUSY;
+		return;
+	}
+	attempt->failure = segment_datagram(workspace, qp, wqe, &packet);
+	if (attempt->failure)
+		return;
+	if (is_multicast && is_private) {
+		if (qpn)
+			send_to_member(adapter, &wqe->path, qpn, &packet);
+	} else if (!find_route(adapter, &wqe->path, is_private, &route)) {
+		if (must_wait(adapter, &route, qpn)) {
+			attempt->obstacle = OBSTACLE_BUSY;
+			return;
+		}
+		worker->bench->waits = true;
+		workspace_send(workspace, &route, &packet);
+		workspace_flush(workspace);
+	}
+	attempt->done = 1;
+}

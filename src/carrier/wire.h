@@ -1,0 +1,89 @@
+/*
+ * The wire carrier: RoCEv2 over UDP sockets. The thread that posts also sends. Packets are received
+ * by a thread that polls an empty CQ, and while none does, by the engine.
+ *
+ * It has no socket, buffer or cost until a QP needs it.
+ */
+#pragma once
+
+#include <poll.h>
+
+#include "carrier/udp.h"
+#include "transport/port.h"
+
+/* The network's and the private port, on each address. */
+#define WIRE_SOCKETS_MAX (2 * GID_TABLE_LEN)
+
+struct adapter;
+struct worker;
+
+struct wire {
+	struct port port;
+
+	pthread_mutex_t sockets_lock; /* For adding one. None goes until the device does. */
+	_Atomic uint32_t socket_count;
+	struct udp_socket sockets[WIRE_SOCKETS_MAX];
+	_Atomic int logged_errno;
+
+	/* Held by the port's driver, and guards what follows. It comes before the lock of a QP. */
+	struct spinlock driver_lock;
+	struct bench *bench;
+	uint8_t *buffers;
+	uint32_t busiest; /* The socket that had packets last. */
+	struct timer timer;
+
+	/* For a QP that leaves, made with the first connection. */
+	struct spinlock parting_lock;
+	struct bench *parting_bench;
+
+	uint32_t polls_seen; /* By the engine. */
+	uint64_t polls_seen_ns;
+	_Atomic uint32_t polls;
+	_Atomic uint32_t polls_at_rest; /* When the program last showed that it may sleep. */
+	_Atomic bool is_polled; /* The engine leaves the sockets to the program. */
+};
+
+/* In wire.c: sockets, connections and sending. */
+
+void wire_init(struct adapter *adapter);
+
+/* With --network, has the agent open port 4791 on the device's addresses. Needs nic->lock. */
+int wire_listen(struct adapter *adapter);
+
+/* Once no QP can send. */
+void wire_close_sockets(struct adapter *adapter);
+void wire_destroy(struct adapter *adapter);
+
+/* Whether traffic with that QP of this host must travel as packets. */
+bool wire_is_needed(struct adapter *adapter, uint32_t qpn);
+
+/* The nic's operations of the same names. */
+int wire_connect(struct qp *qp, const struct ibv_qp_attr *attr, const struct path *path);
+void wire_disconnect(struct qp *qp, bool for_good);
+void wire_transmit(struct qp *qp, struct attempt *attempt);
+
+/* Sends the oldest request of a UD QP to @qpn, which is MULTICAST_QPN for the group on the network.
+ */
+void wire_send_datagram(struct worker *worker, struct qp *qp, uint32_t qpn,
+			struct attempt *attempt);
+
+/* In wire_receive.c. */
+
+void wire_expire_connection(struct timer *timer);
+void wire_expire(struct timer *timer);
+
+/* The nic's operations of the same names. */
+bool wire_poll(struct nic *nic);
+void wire_rest(struct nic *nic);
+void wire_await_receiver(struct nic *nic);
+
+/* For the engine: lists the sockets that it must watch, and says how long it may sleep. */
+unsigned int wire_watch(struct adapter *adapter, struct pollfd sockets[WIRE_SOCKETS_MAX],
+			uint64_t *sleep_ns);
+
+/* For the engine, each time that it wakes, without nic->lock. */
+void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned int count,
+		bool has_bypassed);
+
+/* The process is about to exit. */
+void wire_release_acks(struct adapter *adapter);

@@ -1,0 +1,266 @@
+/*
+ * Who receives packets. Waking the engine for each would cost more than the packet does, so a
+ * program that keeps polling takes the sockets over. The engine then only checks now and again that
+ * it still does, and takes them back at once when the program arms a CQ.
+ */
+#include <stdlib.h>
+
+#include "base/fd.h"
+#include "carrier/adapter.h"
+#include "carrier/bench.h"
+#include "carrier/bypass.h"
+
+#define POLLS_TO_TAKE_OVER 32
+#define POLL_CHECK_NS (400 * NS_PER_US)
+#define ACK_HOLD_NS (100 * NS_PER_US)
+
+/* A poll tries the busiest socket, and one in this many polls another too. */
+#define OTHER_SOCKET_PERIOD 4
+
+/* The engine then looks at its other sources, and lets other threads drive. */
+#define BYPASS_BATCH 64
+
+/* Needs driver_lock. NULL for lack of memory. */
+static struct workspace *begin_driving(struct adapter *adapter)
+{
+	struct wire *wire = &adapter->wire;
+
+	if (unlikely(!wire->bench)) {
+		wire->buffers = wire->buffers ?: malloc((size_t)UDP_BATCH * UDP_TRAIN_BYTES);
+		wire->bench = wire->buffers ? bench_create(adapter) : NULL;
+	}
+	return wire->bench ? bench_begin(wire->bench) : NULL;
+}
+
+static void end_driving(struct adapter *adapter, struct workspace *workspace)
+{
+	struct wire *wire = &adapter->wire;
+
+	if (workspace)
+		port_finish(&wire->port, workspace);
+
+	uint64_t held_ns = load_relaxed(&wire->port.holding_since_ns);
+
+	/* While the program polls, the engine's checks serve as this timer, and cost no system
+	 * call. */
+	if (held_ns && !wire->is_polled)
+		timer_expire_by(&adapter->nic.timers, &wire->timer, held_ns + ACK_HOLD_NS);
+	spin_unlock(&wire->driver_lock);
+}
+
+static enum drop_reason receive_packet(struct adapter *adapter, struct workspace *workspace,
+				       const struct envelope *envelope, const uint8_t *bytes,
+				       size_t length)
+{
+	struct packet packet;
+	enum drop_reason reason = packet_open(envelope, bytes, length, &packet);
+
+	if (unlikely(reason))
+		return reason;
+	if (likely(adapter->nic.self->root->qp_blocks[packet.qpn / QPN_BLOCK_SIZE])) {
+		port_receive(&adapter->wire.port, workspace, envelope, packet.qpn, &packet);
+		return DROP_NONE;
+	}
+	/* The kernel has joined it to a train that began with one of ours. */
+	return bypass_send(adapter->membership.bypass, envelope, packet.qpn, bytes, length)
+		       ? DROP_NONE
+		       : DROP_BUSY;
+}
+
+static bool receive_from(struct adapter *adapter, struct workspace *workspace, uint32_t index)
+{
+	struct wire *wire = &adapter->wire;
+	struct udp_arrival arrivals[UDP_BATCH];
+	unsigned int count = udp_receive(&wire->sockets[index], wire->buffers, arrivals, UDP_BATCH);
+
+	for (unsigned int i = 0; i < count; i++) {
+		const struct train *train = &arrivals[i].train;
+		uint32_t offset = 0;
+
+		do {
+			uint32_t length = min_u64(train->segment_bytes, train->length - offset);
+
+			directory_count_drop(adapter->membership.directory,
+					     receive_packet(adapter, workspace,
+							    &arrivals[i].envelope,
+							    train->bytes + offset, length));
+			offset += length;
+		} while (offset < train->length);
+	}
+	if (count)
+		wire->busiest = index;
+	return count;
+}
+
+static void receive_bypassed(struct adapter *adapter, struct workspace *workspace)
+{
+	struct bypass_message message;
+	struct packet packet;
+	long length;
+
+	for (int i = 0; i < BYPASS_BATCH &&
+			(length = bypass_receive(adapter->membership.bypass, &message)) >= 0;
+	     i++) {
+		if (workspace && !packet_parse(message.bytes, length, &packet))
+			port_receive(&adapter->wire.port, workspace, &message.envelope,
+				     message.qpn & QPN_MASK, &packet);
+	}
+}
+
+bool wire_poll(struct nic *nic)
+{
+	struct adapter *adapter = to_adapter(nic);
+	struct wire *wire = &adapter->wire;
+
+	if (likely(!load_relaxed(&wire->socket_count)))
+		return false;
+
+	uint32_t polls = load_relaxed(&wire->polls) + 1;
+
+	store_relaxed(&wire->polls, polls);
+	if (!wire->is_polled && polls - wire->polls_at_rest >= POLLS_TO_TAKE_OVER) {
+		wire->is_polled = true;
+		eventfd_signal(nic->self->doorbell, 1);
+	}
+	if (!spin_trylock(&wire->driver_lock))
+		return false;
+
+	struct workspace *workspace = begin_driving(adapter);
+	uint32_t count = wire->socket_count;
+	bool any = false;
+
+	if (workspace && count) {
+		uint32_t other = polls / OTHER_SOCKET_PERIOD % count;
+
+		port_release_acks(&wire->port, workspace);
+		any = receive_from(adapter, workspace, wire->busiest);
+		if (polls % OTHER_SOCKET_PERIOD == 0 && other != wire->busiest)
+			any |= receive_from(adapter, workspace, other);
+	}
+	end_driving(adapter, workspace);
+	return any;
+}
+
+void wire_rest(struct nic *nic)
+{
+	struct wire *wire = &to_adapter(nic)->wire;
+
+	if (likely(!load_relaxed(&wire->socket_count)))
+		return;
+	store_relaxed(&wire->polls_at_rest, load_relaxed(&wire->polls));
+	if (wire->is_polled && atomic_exchange(&wire->is_polled, false))
+		eventfd_signal(nic->self->doorbell, 1);
+}
+
+void wire_await_receiver(struct nic *nic)
+{
+	spin_lock(&to_adapter(nic)->wire.driver_lock);
+	spin_unlock(&to_adapter(nic)->wire.driver_lock);
+}
+
+unsigned int wire_watch(struct adapter *adapter, struct pollfd sockets[WIRE_SOCKETS_MAX],
+			uint64_t *sleep_ns)
+{
+	struct wire *wire = &adapter->wire;
+	bool is_polled = wire->is_polled;
+	uint32_t count = is_polled ? 0 : wire->socket_count;
+
+	*sleep_ns = is_polled ? POLL_CHECK_NS : NEVER_NS;
+	for (uint32_t i = 0; i < count; i++)
+		sockets[i] = (struct pollfd){ wire->sockets[i].fd, POLLIN, 0 };
+	return count;
+}
+
+static void check_polling(struct wire *wire, uint64_t now_ns)
+{
+	uint32_t polls = load_relaxed(&wire->polls);
+
+	if (polls != wire->polls_seen) {
+		wire->polls_seen = polls;
+		wire->polls_seen_ns = now_ns;
+	} else if (now_ns - wire->polls_seen_ns >= POLL_CHECK_NS) {
+		wire->polls_at_rest = polls;
+		wire->is_polled = false;
+	}
+}
+
+void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned int count,
+		bool has_bypassed)
+{
+	struct wire *wire = &adapter->wire;
+
+	if (!wire->socket_count && !has_bypassed)
+		return;
+
+	uint64_t held_ns = wire->port.holding_since_ns;
+	uint64_t now_ns = clock_now_ns();
+	bool ack_is_due = held_ns && now_ns >= held_ns + ACK_HOLD_NS;
+
+	check_polling(wire, now_ns);
+	if (wire->is_polled && !count && !has_bypassed && !ack_is_due)
+		return;
+	spin_lock(&wire->driver_lock);
+
+	struct workspace *workspace = begin_driving(adapter);
+
+	if (workspace && ack_is_due)
+		port_release_acks(&wire->port, workspace);
+	for (unsigned int i = 0; workspace && i < count; i++) {
+		if (sockets[i].revents)
+			receive_from(adapter, workspace, i);
+	}
+	if (has_bypassed)
+		receive_bypassed(adapter, workspace);
+	end_driving(adapter, workspace);
+}
+
+void wire_expire_connection(struct timer *timer)
+{
+	struct connection *connection = container_of(timer, struct connection, timer);
+	struct adapter *adapter = to_adapter(connection->qp->nic);
+	struct wire *wire = &adapter->wire;
+
+	spin_lock(&wire->driver_lock);
+
+	struct workspace *workspace = begin_driving(adapter);
+
+	if (workspace && wire->socket_count) {
+		/* The answer may have come while this process had no processor. */
+		receive_from(adapter, workspace,
+			     (const struct udp_socket *)connection->route.socket - wire->sockets);
+		port_on_deadline(&wire->port, workspace, connection->qp);
+	} else if (!workspace) {
+		timer_expire_by(&adapter->nic.timers, timer, clock_now_ns() + NS_PER_MS);
+	}
+	end_driving(adapter, workspace);
+}
+
+static void release_acks(struct adapter *adapter)
+{
+	struct workspace *workspace = begin_driving(adapter);
+
+	if (workspace)
+		port_release_acks(&adapter->wire.port, workspace);
+	end_driving(adapter, workspace);
+}
+
+void wire_expire(struct timer *timer)
+{
+	struct adapter *adapter = container_of(timer, struct adapter, wire.timer);
+
+	spin_lock(&adapter->wire.driver_lock);
+	release_acks(adapter);
+}
+
+/* It gives up on a driver that does not let go: this very thread may be it, in a signal handler. */
+void wire_release_acks(struct adapter *adapter)
+{
+	for (unsigned int round = 0; adapter->wire.socket_count && round < 2 * BACKOFF_SPIN_ROUNDS;
+	     round++) {
+		if (spin_trylock(&adapter->wire.driver_lock)) {
+			release_acks(adapter);
+			return;
+		}
+		backoff_wait(round);
+	}
+}

@@ -1,0 +1,292 @@
+#include "transport/port.h"
+
+#include "transport/receiver.h"
+#include "transport/sender.h"
+
+/* However small a packet is, it takes this much of its receiver's socket buffer. */
+#define PACKET_COST_MIN_BYTES 1024
+
+void port_init(struct port *port, struct nic *nic,
+	       void (*set_timer)(struct port *port, struct connection *connection,
+				 uint64_t deadline_ns))
+{
+	*port = (struct port){ .nic = nic, .set_timer = set_timer };
+	list_init(&port->holding);
+	for (size_t i = 0; i < PORT_WINDOWS; i++)
+		window_init(&port->windows[i]);
+}
+
+void port_connect(struct port *port, struct qp *qp, struct connection *connection, uint32_t rq_psn)
+{
+	connection->qp = qp;
+	connection->window =
+		&port->windows[ip_hash(&connection->route.envelope.destination, 0) % PORT_WINDOWS];
+	list_init(&connection->waiting_node);
+	list_init(&connection->holding_node);
+	receiver_init(&connection->receiver, rq_psn);
+	qp->connection = connection;
+}
+
+/* Needs port->lock. */
+static void stop_waiting(struct port *port, struct connection *connection)
+{
+	if (!list_is_empty(&connection->waiting_node))
+		port->waiting_count--;
+	list_remove(&connection->waiting_node);
+}
+
+/* Needs port->lock. */
+static void stop_holding(struct port *port, struct connection *connection)
+{
+	list_remove(&connection->holding_node);
+	if (list_is_empty(&port->holding))
+		store_relaxed(&port->holding_since_ns, 0);
+}
+
+/* Needs port->lock. */
+static void charge(struct connection *connection, uint64_t bytes)
+{
+	connection->window->in_flight_bytes += bytes - connection->charged_bytes;
+	connection->charged_bytes = bytes;
+}
+
+void port_disconnect(struct port *port, struct workspace *workspace, struct qp *qp)
+{
+	struct connection *connection = qp->connection;
+
+	receiver_stop(workspace, qp);
+	workspace_flush(workspace);
+	connection->sender.next_psn = connection->sender.unacknowledged_psn;
+	spin_lock(&port->lock);
+	charge(connection, 0);
+	stop_waiting(port, connection);
+	stop_holding(port, connection);
+	spin_unlock(&port->lock);
+}
+
+/* Brings the window up to date, and returns how many packets the connection may send now. */
+static uint32_t take_turn(struct port *port, struct qp *qp, bool is_next, uint64_t now_ns)
+{
+	struct connection *connection = qp->connection;
+	struct sender *sender = &connection->sender;
+	struct window *window = connection->window;
+	uint32_t cost = max_u64(qp_mtu_bytes(qp), PACKET_COST_MIN_BYTES);
+	bool has_work = sender_has_work(qp);
+	uint32_t packets = 0;
+
+	spin_lock(&port->lock);
+	window_learn(window, &sender->feedback, cost, now_ns);
+	charge(connection, (uint64_t)(sender->next_psn - sender->unacknowledged_psn) * cost);
+	connection->patience_ns = window_patience_ns(window);
+	if (has_work && sender->mode == SENDER_PROBING) {
+		packets = 1;
+	} else if (has_work && window_is_open(window) &&
+		   (is_next || list_is_empty(&window->waiting))) {
+		packets = window_turn_bytes(window) / cost;
+	} else if (has_work && list_is_empty(&connection->waiting_node)) {
+		list_append(&window->waiting, &connection->waiting_node);
+		port->waiting_count++;
+	}
+	spin_unlock(&port->lock);
+	sender->feedback = (struct feedback){ 0 };
+	return packets;
+}
+
+static void answer_or_hold(struct port *port, struct workspace *workspace, struct qp *qp,
+			   bool may_hold)
+{
+	struct connection *connection = qp->connection;
+	const struct receiver *receiver = &connection->receiver;
+	bool holds = may_hold && connection->is_dialogue && receiver->owes_answer &&
+		     receiver->syndrome == SYNDROME_ACK_NO_CREDITS && !receiver->message;
+
+	if (!holds)
+		receiver_answer(workspace, qp);
+	spin_lock(&port->lock);
+	if (!holds) {
+		stop_holding(port, connection);
+	} else if (list_is_empty(&connection->holding_node)) {
+		if (list_is_empty(&port->holding))
+			store_relaxed(&port->holding_since_ns, workspace->now_ns);
+		list_append(&port->holding, &connection->holding_node);
+	}
+	spin_unlock(&port->lock);
+}
+
+/* Sends what the connection may and must, and sets its timer. */
+static void act(struct port *port, struct workspace *workspace, struct qp *qp, bool is_next,
+		bool may_hold)
+{
+	struct connection *connection = qp->connection;
+
+	for (uint32_t packets; (packets = take_turn(port, qp, is_next, workspace->now_ns));
+	     is_next = false) {
+		sender_send(workspace, qp, packets);
+		may_hold = false;
+	}
+	answer_or_hold(port, workspace, qp, may_hold);
+	workspace_flush(workspace);
+
+	uint64_t deadline_ns = min_u64(sender_plan(qp, workspace->now_ns),
+				       connection->receiver.resume_ns ?: NEVER_NS);
+
+	if (deadline_ns != NEVER_NS)
+		port->set_timer(port, connection, deadline_ns);
+}
+
+void port_transmit(struct port *port, struct workspace *workspace, struct qp *qp,
+		   struct attempt *attempt)
+{
+	if (qp->ibv.qp_type == IBV_QPT_RC) {
+		act(port, workspace, qp, false, false);
+		attempt->is_under_way = true;
+	} else {
+		sender_send_unreliable(workspace, qp, attempt);
+		workspace_flush(workspace);
+	}
+}
+
+static bool is_reliable(const struct qp *qp)
+{
+	return qp->connection && qp->ibv.qp_type == IBV_QPT_RC && qp->shared->is_serving;
+}
+
+static void commit(struct workspace *workspace, struct qp *qp)
+{
+	if (workspace->stage.bytes)
+		(workspace->stage.is_response ? sender_commit : receiver_commit)(workspace, qp);
+}
+
+/* Ends the driver's work on a QP, and unlocks it. */
+static void settle(struct port *port, struct workspace *workspace, struct qp *qp, bool is_next,
+		   bool may_hold)
+{
+	commit(workspace, qp);
+	if (is_reliable(qp))
+		act(port, workspace, qp, is_next, may_hold);
+	workspace_flush(workspace);
+	if (qp->shared && unlikely(qp->shared->notices))
+		qp_attend(qp);
+	spin_unlock(&qp->lock);
+}
+
+static void settle_current(struct port *port, struct workspace *workspace)
+{
+	if (port->current)
+		settle(port, workspace, port->current, false, true);
+	port->current = NULL;
+}
+
+static bool is_on_route(const struct route *route, const struct envelope *envelope)
+{
+	return ip_equal(&envelope->source, &route->envelope.destination) &&
+	       ip_equal(&envelope->destination, &route->envelope.source) &&
+	       envelope->destination_port == route->envelope.source_port;
+}
+
+static enum packet_transport transport_of(const struct qp *qp)
+{
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		return PACKET_UD;
+	return qp->ibv.qp_type == IBV_QPT_UC ? PACKET_UC : PACKET_RC;
+}
+
+static enum drop_reason dispatch(struct workspace *workspace, struct qp *qp,
+				 const struct envelope *envelope, const struct packet *packet)
+{
+	if (!workspace_stage_continues(workspace, packet))
+		commit(workspace, qp);
+	if (!qp->shared || !qp->shared->is_serving)
+		return DROP_WRONG_STATE;
+	if ((packet->opcode & PACKET_TRANSPORT_MASK) != transport_of(qp))
+		return DROP_WRONG_TRANSPORT;
+	if (qp->ibv.qp_type == IBV_QPT_UD)
+		return receiver_on_datagram(workspace, qp, envelope, packet);
+	/* One that has no connection is on the local carrier. */
+	if (!qp->connection || !is_on_route(&qp->connection->route, envelope))
+		return DROP_WRONG_ADDRESS;
+	if (packet->traits & IS_RESPONSE)
+		return sender_on_response(workspace, qp, packet);
+	return receiver_on_request(workspace, qp, packet);
+}
+
+void port_receive(struct port *port, struct workspace *workspace, const struct envelope *envelope,
+		  uint32_t qpn, const struct packet *packet)
+{
+	struct table_cell *cell = table_cell(&port->nic->qps, qpn);
+	struct qp *qp = cell ? cell->object : NULL;
+
+	if (qp && qp != port->current) {
+		settle_current(port, workspace);
+		spin_lock(&qp->lock);
+		port->current = qp;
+	}
+
+	enum drop_reason reason = qp ? dispatch(workspace, qp, envelope, packet) : DROP_UNKNOWN_QP;
+
+	if (unlikely(reason))
+		workspace->ops->count_drop(workspace, reason);
+}
+
+void port_on_deadline(struct port *port, struct workspace *workspace, struct qp *qp)
+{
+	settle_current(port, workspace);
+	spin_lock(&qp->lock);
+	if (is_reliable(qp)) {
+		uint64_t resume_ns = qp->connection->receiver.resume_ns;
+
+		if (resume_ns && workspace->now_ns >= resume_ns)
+			fetches_serve(workspace, qp);
+		sender_on_deadline(qp, workspace->now_ns);
+	}
+	settle(port, workspace, qp, false, true);
+}
+
+void port_release_acks(struct port *port, struct workspace *workspace)
+{
+	settle_current(port, workspace);
+	while (load_relaxed(&port->holding_since_ns)) {
+		struct qp *qp = NULL;
+
+		spin_lock(&port->lock);
+		if (!list_is_empty(&port->holding)) {
+			struct connection *first =
+				container_of(port->holding.next, struct connection, holding_node);
+
+			qp = first->qp;
+			stop_holding(port, first);
+		}
+		spin_unlock(&port->lock);
+		if (qp) {
+			spin_lock(&qp->lock);
+			settle(port, workspace, qp, false, false);
+		}
+	}
+}
+
+static struct qp *next_in_turn(struct port *port, struct window *window)
+{
+	struct qp *qp = NULL;
+
+	spin_lock(&port->lock);
+	if (window_is_open(window) && !list_is_empty(&window->waiting)) {
+		struct connection *first =
+			container_of(window->waiting.next, struct connection, waiting_node);
+
+		qp = first->qp;
+		stop_waiting(port, first);
+	}
+	spin_unlock(&port->lock);
+	return qp;
+}
+
+void port_finish(struct port *port, struct workspace *workspace)
+{
+	settle_current(port, workspace);
+	for (size_t i = 0; i < PORT_WINDOWS && load_relaxed(&port->waiting_count); i++) {
+		for (struct qp *qp; (qp = next_in_turn(port, &port->windows[i]));) {
+			spin_lock(&qp->lock);
+			settle(port, workspace, qp, true, true);
+		}
+	}
+}

@@ -1,0 +1,357 @@
+#include "transport/receiver.h"
+
+/* A program that closes as soon as it has its data would otherwise leave a lossy peer retrying. */
+#define LAST_ACK_COPIES 3
+
+void receiver_init(struct receiver *receiver, uint32_t psn)
+{
+	*receiver = (struct receiver){ .expected_psn = psn, .after_fetches_psn = psn };
+}
+
+static void owe(struct receiver *receiver, uint8_t syndrome, uint32_t psn)
+{
+	receiver->owes_answer = true;
+	receiver->syndrome = syndrome;
+	receiver->answer_psn = psn;
+}
+
+void receiver_answer(struct workspace *workspace, struct qp *qp)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	struct packet packet = {
+		.opcode = PACKET_ACK,
+		.psn = receiver->answer_psn,
+		.syndrome = receiver->syndrome,
+		.msn = receiver->msn,
+	};
+
+	if (!receiver->owes_answer || receiver->resume_ns)
+		return;
+	receiver->owes_answer = false;
+	connection_send(workspace, qp, &packet);
+}
+
+static void forget_message(struct workspace *workspace, struct receiver *receiver)
+{
+	receiver->message = 0;
+	receiver->admission.claim.rq = NULL;
+	if (!workspace->stage.is_response)
+		workspace->stage.bytes = 0;
+}
+
+static void abandon_message(struct workspace *workspace, struct qp *qp)
+{
+	responder_withdraw(&workspace->visit, qp->shared, &qp->connection->receiver.admission);
+	forget_message(workspace, &qp->connection->receiver);
+}
+
+void receiver_stop(struct workspace *workspace, struct qp *qp)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	bool repeats = receiver->has_seen_loss && qp->shared->is_serving &&
+		       receiver->expected_psn != receiver->after_fetches_psn;
+
+	abandon_message(workspace, qp);
+	for (int copy = 0; repeats && copy < LAST_ACK_COPIES; copy++) {
+		owe(receiver, SYNDROME_ACK_NO_CREDITS, receiver->expected_psn - 1);
+		receiver_answer(workspace, qp);
+	}
+	receiver_answer(workspace, qp);
+	receiver->owes_answer = false;
+	receiver->resume_ns = 0;
+}
+
+static uint8_t syndrome_of(enum ibv_wc_status status)
+{
+	if (status == IBV_WC_REM_ACCESS_ERR)
+		return SYNDROME_ACCESS_ERROR;
+	return status == IBV_WC_REM_OP_ERR ? SYNDROME_OPERATION_ERROR : SYNDROME_INVALID_REQUEST;
+}
+
+enum drop_reason receiver_refuse(struct workspace *workspace, struct qp *qp, enum verdict verdict,
+				 uint32_t psn)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	bool is_reliable = qp->ibv.qp_type == IBV_QPT_RC;
+
+	if (is_reliable && verdict == VERDICT_NO_RECEIVE) {
+		receiver->is_silent = true;
+		owe(receiver, SYNDROME_RNR | qp->attr.min_rnr_timer, psn);
+		return DROP_NO_RECEIVE;
+	}
+	/* A NAK that passed the responses to earlier READs would be taken for a sign of their loss.
+	 */
+	while (receiver->resume_ns && qp->shared->is_serving)
+		fetches_serve(workspace, qp);
+	if (!qp->shared->is_serving)
+		return DROP_WRONG_STATE;
+
+	enum ibv_wc_status status =
+		responder_refuse(&workspace->visit, qp->shared, &receiver->admission, verdict);
+
+	forget_message(workspace, receiver);
+	if (is_reliable) {
+		owe(receiver, syndrome_of(status), psn);
+		receiver_answer(workspace, qp);
+	}
+	return verdict == VERDICT_NO_RECEIVE ? DROP_NO_RECEIVE : DROP_REFUSED;
+}
+
+enum verdict receiver_admit(struct workspace *workspace, struct qp *qp, const struct packet *packet,
+			    enum ibv_wr_opcode opcode)
+{
+	struct admission *admission = &qp->connection->receiver.admission;
+
+	admission->request = (struct request){
+		.op = opcode_find(opcode, qp->ibv.qp_type),
+		.source_qpn = qp->attr.dest_qp_num,
+		.length = packet->traits & HAS_ATOMIC_ETH ? ATOMIC_BYTES : packet->length,
+		.key = packet->key,
+		.address = packet->address,
+	};
+	return responder_begin(&workspace->visit, qp->shared, admission);
+}
+
+enum verdict receiver_move(struct workspace *workspace, struct qp *qp, struct admission *admission,
+			   uint32_t offset, uint32_t bytes, unsigned int flags)
+{
+	struct visit *visit = workspace_visit(workspace);
+	struct iovec pieces[MAX_SGE];
+	unsigned int count;
+	enum verdict verdict = responder_reach(visit, qp->shared, admission, pieces, &count);
+
+	if (!verdict && !workspace_move(workspace, pieces, offset, bytes, flags))
+		verdict = responder_fault(&admission->request);
+	visit_end(visit);
+	return verdict;
+}
+
+/* A small SEND is copied by the processor, as when it rides on the local carrier. */
+static unsigned int placement_flags(const struct qp *qp, const struct request *request)
+{
+	bool is_small =
+		!request->op->remote_access && request->length <= RIDE_MAX_BYTES + GRH_BYTES;
+
+	return MOVE_TO_MEMORY | (is_small && qp->takes_rides ? MOVE_BY_PROCESSOR : 0);
+}
+
+static bool commit(struct workspace *workspace, struct qp *qp, bool is_whole_message)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	struct request *request = &receiver->admission.request;
+	struct stage stage = workspace->stage;
+
+	workspace->stage.bytes = 0;
+	/* The length of a SEND is known only as far as it has come. */
+	if (receiver->message == IS_SEND)
+		request->length = receiver->offset;
+
+	bool is_small = is_whole_message && request->length <= RIDE_MAX_BYTES;
+	enum verdict verdict =
+		receiver_move(workspace, qp, &receiver->admission, stage.offset, stage.bytes,
+			      is_small ? placement_flags(qp, request) : MOVE_TO_MEMORY);
+
+	if (verdict)
+		receiver_refuse(workspace, qp, verdict, stage.first_psn);
+	return !verdict;
+}
+
+bool receiver_commit(struct workspace *workspace, struct qp *qp)
+{
+	return commit(workspace, qp, false);
+}
+
+static bool has_right_length(const struct qp *qp, const struct packet *packet)
+{
+	const struct receiver *receiver = &qp->connection->receiver;
+	uint64_t end = (uint64_t)receiver->offset + packet->payload_bytes;
+	uint32_t length = receiver->admission.request.length;
+	bool is_write = packet->traits & IS_WRITE;
+
+	if (end > MAX_MESSAGE_BYTES || (is_write && length > MAX_MESSAGE_BYTES))
+		return false;
+	if (!(packet->traits & ENDS_MESSAGE))
+		return packet->payload_bytes == qp_mtu_bytes(qp) && (!is_write || end < length);
+	return packet->payload_bytes <= qp_mtu_bytes(qp) && (!is_write || end == length) &&
+	       (packet->payload_bytes || (packet->traits & STARTS_MESSAGE));
+}
+
+/* Lets a packet of a SEND or WRITE into its message. */
+static enum verdict admit_packet(struct workspace *workspace, struct qp *qp,
+				 const struct packet *packet)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	uint32_t kind = packet->traits & (IS_SEND | IS_WRITE);
+	bool starts = packet->traits & STARTS_MESSAGE;
+	enum verdict verdict = VERDICT_ADMITTED;
+
+	if (!kind || receiver->message != (starts ? 0 : kind))
+		return VERDICT_NOT_PERMITTED;
+	if (starts) {
+		receiver->offset = 0;
+		verdict = receiver_admit(workspace, qp, packet,
+					 kind == IS_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE);
+	}
+	/* Only its last packet shows that a WRITE needs a receive. */
+	if (!verdict && kind == IS_WRITE && (packet->traits & HAS_IMMEDIATE)) {
+		receiver->admission.request.op =
+			opcode_find(IBV_WR_RDMA_WRITE_WITH_IMM, qp->ibv.qp_type);
+		verdict = responder_begin(&workspace->visit, qp->shared, &receiver->admission);
+	}
+	if (!verdict && !has_right_length(qp, packet))
+		verdict = VERDICT_BAD_LENGTH;
+	if (!verdict)
+		receiver->message = kind;
+	return verdict;
+}
+
+static void describe_end(struct request *request, const struct packet *packet)
+{
+	request->immediate = packet->immediate;
+	request->entry_flags |= (packet->solicited ? ENTRY_SOLICITED : 0) |
+				(packet->traits & HAS_IMMEDIATE ? ENTRY_IMMEDIATE : 0);
+}
+
+static enum drop_reason take_payload(struct workspace *workspace, struct qp *qp,
+				     const struct packet *packet)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	enum verdict verdict = admit_packet(workspace, qp, packet);
+
+	if (verdict)
+		return receiver_refuse(workspace, qp, verdict, packet->psn);
+	workspace_stage(workspace, packet, receiver->offset);
+	receiver->offset += packet->payload_bytes;
+	if (packet->traits & ENDS_MESSAGE) {
+		if (!commit(workspace, qp, !workspace->stage.offset))
+			return DROP_REFUSED;
+		describe_end(&receiver->admission.request, packet);
+		responder_deliver(&workspace->visit, qp->shared, &receiver->admission, NULL);
+		forget_message(workspace, receiver);
+		receiver->msn++;
+	}
+	if (packet->wants_ack && qp->ibv.qp_type == IBV_QPT_RC)
+		owe(receiver, SYNDROME_ACK_NO_CREDITS, receiver->expected_psn);
+	else if (receiver->syndrome != SYNDROME_ACK_NO_CREDITS)
+		receiver->owes_answer = false; /* The NAK is out of date. */
+	receiver->expected_psn++;
+	return DROP_NONE;
+}
+
+static enum drop_reason on_duplicate(struct workspace *workspace, struct qp *qp,
+				     const struct packet *packet, uint32_t psn)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	/* Soft-RoCE would complete a READ or atomic, with no data, on an ACK that bears its PSN. */
+	uint32_t safe_psn =
+		psn_before(psn, receiver->after_fetches_psn) ? psn : receiver->expected_psn - 1;
+
+	receiver->has_seen_loss = true;
+	if (packet->traits & IS_FETCH)
+		fetches_repeat(workspace, qp, packet, psn);
+	else if (packet->wants_ack &&
+		 (!receiver->owes_answer || psn_before(receiver->answer_psn, safe_psn)))
+		owe(receiver, SYNDROME_ACK_NO_CREDITS, safe_psn);
+	qp->connection->is_dialogue = false;
+	return DROP_DUPLICATE;
+}
+
+static enum drop_reason on_reliable(struct workspace *workspace, struct qp *qp,
+				    const struct packet *packet)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	int32_t distance = psn_diff(packet->psn, receiver->expected_psn);
+
+	if (distance < 0)
+		return on_duplicate(workspace, qp, packet, receiver->expected_psn + distance);
+	if (distance > 0) {
+		if (!receiver->is_silent)
+			owe(receiver, SYNDROME_SEQUENCE_ERROR, receiver->expected_psn);
+		receiver->is_silent = true;
+		receiver->has_seen_loss = true;
+		return DROP_OUT_OF_ORDER;
+	}
+	receiver->is_silent = false;
+	if (packet->traits & STARTS_MESSAGE) {
+		qp->connection->is_dialogue = qp->connection->has_replied;
+		qp->connection->has_replied = false;
+	}
+	/* Keeps the comparison with it meaningful, however long ago the last READ was. */
+	if (receiver->expected_psn - receiver->after_fetches_psn > PSN_MASK)
+		receiver->after_fetches_psn = receiver->expected_psn - PSN_MASK;
+	if ((packet->traits & IS_FETCH) && !receiver->message)
+		return fetches_accept(workspace, qp, packet);
+	return take_payload(workspace, qp, packet);
+}
+
+/* A gap loses the rest of the message, and the next first packet sets the sequence anew. */
+static enum drop_reason on_unreliable(struct workspace *workspace, struct qp *qp,
+				      const struct packet *packet)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	bool starts = packet->traits & STARTS_MESSAGE;
+
+	if (starts || !receiver->message || psn_diff(packet->psn, receiver->expected_psn)) {
+		abandon_message(workspace, qp);
+		if (!starts)
+			return DROP_OUT_OF_ORDER;
+		receiver->expected_psn = packet->psn;
+	}
+	return take_payload(workspace, qp, packet);
+}
+
+enum drop_reason receiver_on_request(struct workspace *workspace, struct qp *qp,
+				     const struct packet *packet)
+{
+	enum drop_reason reason = qp->ibv.qp_type == IBV_QPT_RC
+					  ? on_reliable(workspace, qp, packet)
+					  : on_unreliable(workspace, qp, packet);
+
+	store_relaxed(&qp->shared->expected_psn, qp->connection->receiver.expected_psn & PSN_MASK);
+	return reason;
+}
+
+enum drop_reason receiver_on_datagram(struct workspace *workspace, struct qp *qp,
+				      const struct envelope *envelope, const struct packet *packet)
+{
+	struct path path = {
+		.source = envelope->source,
+		.destination = envelope->destination,
+		.traffic_class = envelope->traffic_class,
+		.hop_limit = envelope->hop_limit,
+	};
+	struct admission admission = { .request = {
+					       .op = opcode_find(IBV_WR_SEND, IBV_QPT_UD),
+					       .source_qpn = packet->source_qpn,
+					       .length = GRH_BYTES + packet->payload_bytes,
+					       .entry_flags =
+						       ENTRY_GRH |
+						       (ip_is_v4(&path.destination) ? ENTRY_IPV4
+										    : 0),
+				       } };
+	uint32_t immediate_bytes = packet->traits & HAS_IMMEDIATE ? sizeof(packet->immediate) : 0;
+
+	if (!packet->traits)
+		return DROP_WRONG_TRANSPORT;
+	if (packet->payload_bytes > MAX_MTU_BYTES)
+		return DROP_OVERSIZED;
+	if (packet->key != qp->attr.qkey)
+		return DROP_BAD_QKEY;
+	describe_end(&admission.request, packet);
+	path_write_grh(&path, immediate_bytes + packet->payload_bytes, workspace->bounce);
+	memcpy(workspace->bounce + GRH_BYTES, packet->payload, packet->payload_bytes);
+
+	enum verdict verdict = responder_begin(&workspace->visit, qp->shared, &admission);
+
+	if (!verdict)
+		verdict = receiver_move(workspace, qp, &admission, 0, admission.request.length,
+					placement_flags(qp, &admission.request));
+	if (verdict) {
+		responder_refuse(&workspace->visit, qp->shared, &admission, verdict);
+		return verdict == VERDICT_NO_RECEIVE ? DROP_NO_RECEIVE : DROP_REFUSED;
+	}
+	if (responder_deliver(&workspace->visit, qp->shared, &admission, NULL))
+		return DROP_NONE;
+	responder_withdraw(&workspace->visit, qp->shared, &admission);
+	return DROP_WRONG_STATE;
+}

@@ -1,0 +1,48 @@
+/*
+ * The responder's half of a connection: puts packets in order, hands their messages to the device's
+ * responder, and answers. READs and atomics are in fetches.c.
+ */
+#pragma once
+
+#include "transport/connection.h"
+
+void receiver_init(struct receiver *receiver, uint32_t psn);
+
+enum drop_reason receiver_on_request(struct workspace *workspace, struct qp *qp,
+				     const struct packet *packet);
+
+enum drop_reason receiver_on_datagram(struct workspace *workspace, struct qp *qp,
+				      const struct envelope *envelope, const struct packet *packet);
+
+/* Places the payloads that are staged. False if the message has been refused. */
+bool receiver_commit(struct workspace *workspace, struct qp *qp);
+
+/* Sends the ACK or NAK that is owed, unless READ responses must go first. */
+void receiver_answer(struct workspace *workspace, struct qp *qp);
+
+/* The QP stops serving: sends its last ACK, and gives back the receive that it was filling. */
+void receiver_stop(struct workspace *workspace, struct qp *qp);
+
+/* The rest is between receiver.c and fetches.c. */
+
+/* Starts the admission of a message with what its first packet says. */
+enum verdict receiver_admit(struct workspace *workspace, struct qp *qp, const struct packet *packet,
+			    enum ibv_wr_opcode opcode);
+
+/* Checks the keys of @admission, and moves that part of its memory to or from the bounce buffer. */
+enum verdict receiver_move(struct workspace *workspace, struct qp *qp, struct admission *admission,
+			   uint32_t offset, uint32_t bytes, unsigned int flags);
+
+/* Ends the message in progress as @verdict calls for, with a NAK that bears @psn. */
+enum drop_reason receiver_refuse(struct workspace *workspace, struct qp *qp, enum verdict verdict,
+				 uint32_t psn);
+
+/* @packet is the next in order. Returns DROP_NONE if it has taken its PSNs. */
+enum drop_reason fetches_accept(struct workspace *workspace, struct qp *qp,
+				const struct packet *packet);
+
+void fetches_repeat(struct workspace *workspace, struct qp *qp, const struct packet *packet,
+		    uint32_t psn);
+
+/* Sends a turn's worth of the responses that are owed, and plans the next. */
+void fetches_serve(struct workspace *workspace, struct qp *qp);

@@ -1,0 +1,34 @@
+/*
+ * The requester's half of a connection: which packets to send, and what the answers mean.
+ *
+ * After a loss it goes back to the oldest packet that has not been acknowledged. It does so when a
+ * response shows a gap, and when the QP's timeout expires; both spend a retry. Long before that
+ * timeout it also probes with that one packet, which spends none, so that a loss at the end of a
+ * burst costs milliseconds.
+ *
+ * A READ is asked for in parts, one at a time. That is how the window paces its responses.
+ */
+#pragma once
+
+#include "transport/connection.h"
+
+/* Whether the QP's state and the protocol let it send now. */
+bool sender_has_work(struct qp *qp);
+
+/* Sends up to @packets, or a part of a READ that is worth more. */
+void sender_send(struct workspace *workspace, struct qp *qp, uint32_t packets);
+
+/* For UC: sends a turn's worth of the oldest request, and reports if that ends it. */
+void sender_send_unreliable(struct workspace *workspace, struct qp *qp, struct attempt *attempt);
+
+enum drop_reason sender_on_response(struct workspace *workspace, struct qp *qp,
+				    const struct packet *packet);
+
+/* Places the READ responses that are staged. False if that has failed the QP. */
+bool sender_commit(struct workspace *workspace, struct qp *qp);
+
+/* Starts and stops its timers, once it has sent what it can. Returns when the first is due. */
+uint64_t sender_plan(struct qp *qp, uint64_t now_ns);
+
+/* Does nothing unless a timer is due. */
+void sender_on_deadline(struct qp *qp, uint64_t now_ns);

@@ -1,0 +1,59 @@
+#include "transport/window.h"
+
+#include "base/clock.h"
+
+#define WINDOW_MIN_BYTES (16 << 10)
+#define WINDOW_FIRST_BYTES (128 << 10)
+#define WINDOW_MAX_BYTES (512 << 10)
+#define GROWTH_BYTES 4096 /* In each round trip, once there has been a loss. */
+
+/* A peer made of software may hold an ACK, or wait for a processor. */
+#define PATIENCE_MIN_NS (3 * NS_PER_MS)
+#define PATIENCE_FIRST_NS (10 * NS_PER_MS)
+
+void window_init(struct window *window)
+{
+	*window = (struct window){ .limit_bytes = WINDOW_FIRST_BYTES };
+	list_init(&window->waiting);
+}
+
+/* As in TCP (RFC 6298). */
+static void measure(struct window *window, uint64_t sample_ns)
+{
+	uint64_t mean_ns = window->round_trip_ns;
+	uint64_t error_ns = max_u64(sample_ns, mean_ns) - min_u64(sample_ns, mean_ns);
+
+	window->deviation_ns = mean_ns ? (3 * window->deviation_ns + error_ns) / 4 : sample_ns / 2;
+	window->round_trip_ns = mean_ns ? (7 * mean_ns + sample_ns) / 8 : sample_ns;
+}
+
+void window_learn(struct window *window, const struct feedback *feedback, uint32_t packet_bytes,
+		  uint64_t now_ns)
+{
+	uint64_t limit = window->limit_bytes;
+	uint64_t acknowledged = (uint64_t)feedback->acknowledged * packet_bytes;
+
+	if (feedback->round_trip_ns)
+		measure(window, feedback->round_trip_ns);
+	if (limit < WINDOW_MAX_BYTES && acknowledged)
+		limit += window->has_seen_loss ? 1 + GROWTH_BYTES * acknowledged / limit
+					       : acknowledged;
+	if (feedback->saw_loss && now_ns >= window->calm_ns) {
+		limit = limit * 2 / 3;
+		window->has_seen_loss = true;
+		window->calm_ns = now_ns + window->round_trip_ns;
+	}
+	window->limit_bytes = min_u64(max_u64(limit, WINDOW_MIN_BYTES), WINDOW_MAX_BYTES);
+}
+
+uint32_t window_turn_bytes(const struct window *window)
+{
+	return min_u64(window->limit_bytes / 2, TURN_MAX_BYTES);
+}
+
+uint64_t window_patience_ns(const struct window *window)
+{
+	if (!window->round_trip_ns)
+		return PATIENCE_FIRST_NS;
+	return max_u64(window->round_trip_ns + 4 * window->deviation_ns, PATIENCE_MIN_NS);
+}

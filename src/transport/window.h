@@ -1,0 +1,44 @@
+/*
+ * How much may be in flight to one destination, and how long an answer takes from there.
+ *
+ * A socket's receive buffer is often small and its size unknown, so the window finds its size by
+ * loss. All the QPs of a process that send to the destination share it, in turns.
+ */
+#pragma once
+
+#include "base/list.h"
+
+/* The most that one turn sends. */
+#define TURN_MAX_BYTES 65536
+
+struct window {
+	uint32_t limit_bytes;
+	uint64_t in_flight_bytes;
+	bool has_seen_loss;
+	uint64_t calm_ns; /* Losses before then belong to the one that has been answered. */
+	uint64_t round_trip_ns; /* Zero until it has been measured. */
+	uint64_t deviation_ns;
+	struct list waiting;
+};
+
+/* What a connection has learnt since the window last heard from it. */
+struct feedback {
+	uint32_t acknowledged; /* Packets. */
+	bool saw_loss;
+	uint64_t round_trip_ns;
+};
+
+void window_init(struct window *window);
+void window_learn(struct window *window, const struct feedback *feedback, uint32_t packet_bytes,
+		  uint64_t now_ns);
+
+/* Turns are of one size, so that they are fair. The last may go beyond the limit. */
+uint32_t window_turn_bytes(const struct window *window);
+
+static inline bool window_is_open(const struct window *window)
+{
+	return window->in_flight_bytes < window->limit_bytes;
+}
+
+/* How long silence may last before a packet is taken for lost. */
+uint64_t window_patience_ns(const struct window *window);

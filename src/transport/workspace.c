@@ -1,0 +1,125 @@
+#include "transport/workspace.h"
+
+#include <string.h>
+
+#include "base/iovec.h"
+
+/* The kernel's limits on a train. */
+#define TRAIN_MAX_PACKETS 64
+#define TRAIN_MAX_BYTES 65000
+
+void workspace_init(struct workspace *workspace, const struct workspace_ops *ops, struct peer *self,
+		    struct visitor *visitor, uint8_t *bounce)
+{
+	memset(workspace, 0, offsetof(struct workspace, visit));
+	workspace->ops = ops;
+	workspace->bounce = bounce;
+	workspace->visit.peer = self;
+	workspace->visit.visitor = visitor;
+}
+
+struct visit *workspace_visit(struct workspace *workspace)
+{
+	struct visit *visit = &workspace->visit;
+
+	visit_begin(visit, visit->peer, visit->visitor, 0);
+	return visit;
+}
+
+bool workspace_move(struct workspace *workspace, const struct iovec *pieces, uint32_t offset,
+		    uint32_t bytes, unsigned int flags)
+{
+	struct iovec slice[MAX_SGE + 1];
+	unsigned int count = iovec_slice(pieces, offset, bytes, slice);
+	bool to_memory = flags & MOVE_TO_MEMORY;
+	uint8_t *bounce = workspace->bounce;
+
+	if (!count)
+		return true;
+	visit_declare(&workspace->visit);
+	full_fence();
+	if (!visit_holds(&workspace->visit))
+		return false;
+	if (to_memory)
+		count += iovec_split_tail(&slice[count - 1]);
+	if (!(flags & MOVE_BY_PROCESSOR))
+		return workspace->ops->copy(workspace, slice, count, to_memory);
+
+	for (unsigned int i = 0; i < count; bounce += slice[i++].iov_len) {
+		atomic_thread_fence(memory_order_release);
+		memcpy(to_memory ? slice[i].iov_base : bounce,
+		       to_memory ? bounce : slice[i].iov_base, slice[i].iov_len);
+	}
+	return true;
+}
+
+bool workspace_stage_continues(const struct workspace *workspace, const struct packet *packet)
+{
+	const struct stage *stage = &workspace->stage;
+
+	return (packet->traits & (HAS_PAYLOAD | STARTS_MESSAGE)) == HAS_PAYLOAD &&
+	       stage->is_response == !!(packet->traits & IS_RESPONSE) &&
+	       packet->psn == stage->next_psn &&
+	       stage->bytes + packet->payload_bytes <= BOUNCE_BYTES;
+}
+
+void workspace_stage(struct workspace *workspace, const struct packet *packet, uint32_t offset)
+{
+	struct stage *stage = &workspace->stage;
+
+	if (!stage->bytes) {
+		stage->offset = offset;
+		stage->first_psn = packet->psn;
+		stage->is_response = packet->traits & IS_RESPONSE;
+	}
+	memcpy(workspace->bounce + stage->bytes, packet->payload, packet->payload_bytes);
+	stage->bytes += packet->payload_bytes;
+	stage->next_psn = (packet->psn + 1) & PSN_MASK;
+}
+
+void workspace_flush(struct workspace *workspace)
+{
+	if (workspace->train_count)
+		workspace->ops->send(workspace, workspace->route, workspace->trains,
+				     workspace->train_count);
+	workspace->train_count = 0;
+	workspace->packets_in_train = 0;
+	workspace->outbox_used = 0;
+}
+
+/* The packets of a train are of one size, but for the last, which may be smaller. */
+static struct train *train_for(struct workspace *workspace, uint32_t length)
+{
+	if (workspace->packets_in_train && workspace->packets_in_train < TRAIN_MAX_PACKETS) {
+		struct train *train = &workspace->trains[workspace->train_count - 1];
+
+		if (length <= train->segment_bytes && train->length + length <= TRAIN_MAX_BYTES)
+			return train;
+	}
+	if (workspace->train_count == OUTBOX_TRAINS)
+		workspace_flush(workspace);
+	workspace->packets_in_train = 0;
+	workspace->trains[workspace->train_count] =
+		(struct train){ workspace->outbox + workspace->outbox_used, 0, length };
+	return &workspace->trains[workspace->train_count++];
+}
+
+void workspace_send(struct workspace *workspace, const struct route *route,
+		    const struct packet *packet)
+{
+	uint32_t length = packet_length(packet);
+
+	if (workspace->route != route || workspace->outbox_used + length > OUTBOX_BYTES)
+		workspace_flush(workspace);
+	workspace->route = route;
+
+	struct train *train = train_for(workspace, length);
+
+	/* The kernel gives the packets of a train the IP identifications 0, 1, 2 and so on. */
+	packet_write(&route->envelope, workspace->packets_in_train++, packet,
+		     train->bytes + train->length);
+	train->length += length;
+	workspace->outbox_used += length;
+	if (length < train->segment_bytes)
+		workspace->packets_in_train = 0;
+}

@@ -1,0 +1,87 @@
+/*
+ * What a thread needs to run the transport: room for payloads on their way, and packets to be sent.
+ *
+ * A program may have unmapped registered memory, and that must be an error, not a crash. So
+ * payloads pass through a bounce buffer, which the carrier has the kernel copy from and to that
+ * memory.
+ */
+#pragma once
+
+#include "device/visit.h"
+#include "packet/packet.h"
+#include "transport/window.h"
+
+#define BOUNCE_BYTES TURN_MAX_BYTES
+#define OUTBOX_TRAINS 8
+#define OUTBOX_BYTES (96 << 10)
+
+/* Where a connection's packets go. */
+struct route {
+	struct envelope envelope;
+	const void *socket; /* The carrier's. */
+};
+
+struct workspace;
+
+/* All that the transport asks of the world. */
+struct workspace_ops {
+	/* Between the start of the bounce buffer and @pieces. False if any is not mapped. */
+	bool (*copy)(struct workspace *workspace, const struct iovec *pieces, unsigned int count,
+		     bool to_memory);
+	void (*send)(struct workspace *workspace, const struct route *route,
+		     const struct train *trains, unsigned int count);
+	/* Keeps other atomics off that word, for a moment. False if that would mean waiting. */
+	bool (*lock_word)(struct workspace *workspace, uint64_t address);
+	void (*unlock_word)(struct workspace *workspace, uint64_t address);
+	void (*count_drop)(struct workspace *workspace, enum drop_reason reason);
+};
+
+/* Payloads of consecutive packets of one message, which wait in the bounce buffer to be placed. */
+struct stage {
+	uint32_t bytes;
+	uint32_t offset; /* Within the message. */
+	uint32_t first_psn;
+	uint32_t next_psn;
+	bool is_response;
+};
+
+struct workspace {
+	const struct workspace_ops *ops;
+	uint64_t now_ns; /* The caller sets it before it enters the transport. */
+	uint8_t *bounce;
+	struct stage stage;
+
+	const struct route *route;
+	unsigned int train_count;
+	unsigned int packets_in_train; /* Zero if the last train can take no more. */
+	uint32_t outbox_used;
+	struct train trains[OUTBOX_TRAINS];
+	struct visit visit; /* To this process. Its peer and visitor are always set. */
+	uint8_t outbox[OUTBOX_BYTES];
+};
+
+void workspace_init(struct workspace *workspace, const struct workspace_ops *ops, struct peer *self,
+		    struct visitor *visitor, uint8_t *bounce);
+
+/* Begins the visit in which keys are resolved and workspace_move() is called. */
+struct visit *workspace_visit(struct workspace *workspace);
+
+enum move_flag {
+	MOVE_TO_MEMORY = 1 << 0,
+	MOVE_BY_PROCESSOR = 1 << 1, /* Saves the system call, and crashes on unmapped memory. */
+};
+
+/* Copies @bytes at @offset into @pieces. False if a key has gone or memory is not mapped. */
+bool workspace_move(struct workspace *workspace, const struct iovec *pieces, uint32_t offset,
+		    uint32_t bytes, unsigned int flags);
+
+/* Whether @packet can be added to what is staged. */
+bool workspace_stage_continues(const struct workspace *workspace, const struct packet *packet);
+
+/* Stages the payload of @packet, which lies at @offset in its message. */
+void workspace_stage(struct workspace *workspace, const struct packet *packet, uint32_t offset);
+
+/* Adds a packet to the outbox. The route must last until workspace_flush(). */
+void workspace_send(struct workspace *workspace, const struct route *route,
+		    const struct packet *packet);
+void workspace_flush(struct workspace *workspace);
