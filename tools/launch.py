@@ -16,6 +16,7 @@ BUILD = Path(os.environ.get("UROCE_BUILD", TOOLS.parent / "build")).resolve()
 UROCE = BUILD / "bin/uroce"
 LIMIT_S = 120.0
 TCP_LISTEN = "0A"
+SERVER_ADDRESS = "10.78.0.1"  # Under tools/two-hosts.
 
 
 class Failed(Exception):
@@ -116,6 +117,19 @@ def run_pair(command: Sequence[str], limit_s: float = LIMIT_S) -> tuple[str, str
         except Failed as failure:
             raise Failed(f"{failure}\nThe server printed:\n{server.output()}") from None
         return server.finish(limit_s), client_output
+
+
+def run_on_two_hosts(server: Sequence[str], client: Sequence[str]) -> str:
+    """Run a pair under tools/two-hosts, and return the client's output. It needs root."""
+    # two-hosts has a time limit of its own, after which it removes its namespaces.
+    return output([str(TOOLS / "two-hosts"), f"{shlex.join(server)} >/dev/null",
+                   shlex.join([*client, SERVER_ADDRESS])], 3 * LIMIT_S)
+
+
+def can_make_hosts() -> bool:
+    """Whether tools/two-hosts and tools/rxe-guest can work. A container may refuse even root."""
+    probe = ["unshare", "--net", "--mount", "true"]
+    return os.geteuid() == 0 and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 def main(tool: Callable[[], int]) -> None:

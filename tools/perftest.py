@@ -2,7 +2,7 @@
 import re
 from collections.abc import Sequence
 
-from launch import LIMIT_S, Failed, run_pair
+from launch import LIMIT_S, Failed, run_on_two_hosts, run_pair
 
 # Columns of a result line. Latency and bandwidth tests share the first.
 BYTES = 0
@@ -15,6 +15,10 @@ def results(launcher: Sequence[str], test: str, limit_s: float = LIMIT_S) -> lis
     """Run a test, such as "ib_send_lat -s 8", and return the client's line for each size."""
     # Without -F, perftest complains when cores run at different frequencies.
     _, client = run_pair([*launcher, *test.split(), "-F"], limit_s)
+    return parse(test, client)
+
+
+def parse(test: str, client: str) -> list[list[float]]:
     # On a busy machine its clock calibration complains, in the middle of a result line.
     client = re.sub(r"Correlation coefficient.*\n", "", client)
     lines = re.findall(r"^ *\d+ +\d+ .*", client, re.MULTILINE)
@@ -25,3 +29,8 @@ def results(launcher: Sequence[str], test: str, limit_s: float = LIMIT_S) -> lis
 
 def figure(launcher: Sequence[str], test: str, column: int) -> float:
     return results(launcher, test)[-1][column]
+
+
+def figure_between_hosts(launcher: Sequence[str], test: str, column: int) -> float:
+    command = [*launcher, *test.split(), "-F"]
+    return parse(test, run_on_two_hosts(command, command))[-1][column]
