@@ -1,0 +1,312 @@
+#include "world.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#define FLIGHTS_MAX 2048 /* Beyond this the network drops packets, as a full queue does. */
+#define ACK_HOLD_NS (100 * NS_PER_US)
+#define START_NS NS_PER_S
+
+struct flight {
+	struct list node;
+	uint64_t arrival_ns;
+	struct envelope envelope;
+	uint32_t length;
+	uint8_t bytes[];
+};
+
+struct world world;
+
+static struct list flights; /* In order of arrival. */
+static unsigned int flight_count;
+
+void world_fail(const char *condition, const char *file, int line)
+{
+	print_error("TEST_SEED=%llu fails %s\n", (unsigned long long)world.seed, condition);
+	_fail(file, line);
+	abort();
+}
+
+/* SplitMix64. */
+uint64_t world_pick(uint64_t limit)
+{
+	uint64_t value = world.random += UINT64_C(0x9e3779b97f4a7c15);
+
+	value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+	return (value ^ value >> 31) % limit;
+}
+
+static bool happens(unsigned int chance)
+{
+	return chance && world_pick(1000) < chance;
+}
+
+static void launch(const struct envelope *envelope, const uint8_t *bytes, uint32_t length)
+{
+	const struct faults *faults = &world.faults;
+	uint64_t elapsed_ns = world.now_ns - START_NS;
+
+	if (happens(faults->loss) || flight_count == FLIGHTS_MAX ||
+	    (elapsed_ns >= faults->partition_start_ns && elapsed_ns < faults->partition_end_ns))
+		return;
+
+	struct flight *flight = malloc(sizeof(*flight) + length);
+	struct list *before = flights.prev;
+
+	check(flight);
+	flight->arrival_ns = world.now_ns + faults->delay_ns;
+	if (happens(faults->reordering))
+		flight->arrival_ns += world_pick(NS_PER_US << world_pick(15));
+	flight->envelope = *envelope;
+	flight->length = length;
+	memcpy(flight->bytes, bytes, length);
+	if (happens(faults->corruption))
+		flight->bytes[world_pick(length)] ^= 1 << world_pick(8);
+	while (before != &flights &&
+	       container_of(before, struct flight, node)->arrival_ns > flight->arrival_ns)
+		before = before->prev;
+	list_append(before->next, &flight->node);
+	flight_count++;
+}
+
+static void send_trains(struct workspace *workspace, const struct route *route,
+			const struct train *trains, unsigned int count)
+{
+	for (const struct train *train = trains; train < trains + count; train++) {
+		for (uint32_t at = 0; at < train->length; at += train->segment_bytes) {
+			uint32_t length = min_u64(train->segment_bytes, train->length - at);
+
+			launch(&route->envelope, train->bytes + at, length);
+			if (happens(world.faults.duplication))
+				launch(&route->envelope, train->bytes + at, length);
+		}
+	}
+}
+
+static bool copy(struct workspace *workspace, const struct iovec *pieces, unsigned int count,
+		 bool to_memory)
+{
+	uint8_t *bounce = workspace->bounce;
+
+	for (unsigned int i = 0; i < count; bounce += pieces[i++].iov_len)
+		memcpy(to_memory ? pieces[i].iov_base : bounce,
+		       to_memory ? bounce : pieces[i].iov_base, pieces[i].iov_len);
+	return true;
+}
+
+/* Now and then another process has the word. */
+static bool lock_word(struct workspace *workspace, uint64_t address)
+{
+	return !happens(world.faults.loss);
+}
+
+static void unlock_word(struct workspace *workspace, uint64_t address)
+{
+}
+
+static void count_drop(struct workspace *workspace, enum drop_reason reason)
+{
+	world.drops[reason]++;
+}
+
+static const struct workspace_ops workspace_ops = { copy, send_trains, lock_word, unlock_word,
+						    count_drop };
+
+static struct workspace *at_now(struct workspace *workspace)
+{
+	workspace->now_ns = world.now_ns;
+	return workspace;
+}
+
+static struct host *host_of(const struct qp *qp)
+{
+	return container_of(qp->nic, struct host, nic);
+}
+
+static void transmit(struct qp *qp, struct attempt *attempt)
+{
+	port_transmit(&host_of(qp)->port, at_now(&host_of(qp)->poster), qp, attempt);
+}
+
+static int connect_qp(struct qp *qp, const struct ibv_qp_attr *attr, const struct path *path)
+{
+	struct connection *connection = calloc(1, sizeof(*connection));
+
+	check(connection);
+	connection->route.envelope = (struct envelope){
+		.source = path->source,
+		.destination = path->destination,
+		.source_port = ROCE_PORT,
+		.destination_port = ROCE_PORT,
+	};
+	port_connect(&host_of(qp)->port, qp, connection, attr->rq_psn);
+	return 0;
+}
+
+static void disconnect_qp(struct qp *qp, bool for_good)
+{
+	port_disconnect(&host_of(qp)->port, at_now(&host_of(qp)->parting), qp);
+	if (for_good) {
+		free(qp->connection);
+		qp->connection = NULL;
+	}
+}
+
+static int lease_qpn_block(struct nic *nic)
+{
+	return 1;
+}
+
+static void do_nothing(struct nic *nic)
+{
+}
+
+static const struct nic_ops nic_ops = {
+	.transmit = transmit,
+	.connect = connect_qp,
+	.disconnect = disconnect_qp,
+	.await_receiver = do_nothing,
+	.lease_qpn_block = lease_qpn_block,
+	.refresh_gids = do_nothing,
+};
+
+static void set_timer(struct port *port, struct connection *connection, uint64_t deadline_ns)
+{
+	connection->timer.deadline_ns =
+		min_u64(connection->timer.deadline_ns ?: NEVER_NS, deadline_ns);
+}
+
+static void host_create(struct host *host)
+{
+	struct workspace *workspaces[] = { &host->driver, &host->poster, &host->parting };
+	struct ibv_context *context = &host->context.verbs.context;
+
+	host->memory = malloc(HOST_MEMORY_BYTES);
+	host->self.owner = 1;
+	host->self.viewer = 1;
+	host->self.doorbell = -1;
+	context->num_comp_vectors = 1;
+	check(nic_init(&host->nic, &nic_ops, &host->self) == 0);
+	host->nic.settings.network = true;
+	check(context_init(&host->context, &host->nic) == 0 && pd_init(&host->pd, context) == 0);
+
+	struct mr_range range = { &host->pd.ibv, host->memory, HOST_MEMORY_BYTES, 0,
+				  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+					  IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC };
+
+	check(mr_init(&host->mr, &range) == 0);
+	for (size_t i = 0; i < ARRAY_SIZE(workspaces); i++)
+		workspace_init(workspaces[i], &workspace_ops, &host->self,
+			       visitor_acquire(&host->self), malloc(BOUNCE_BYTES));
+}
+
+void world_create(void)
+{
+	list_init(&flights);
+	host_create(&world.hosts[0]);
+	host_create(&world.hosts[1]);
+}
+
+static void land(struct flight *flight)
+{
+	list_remove(&flight->node);
+	flight_count--;
+	free(flight);
+}
+
+void world_destroy(void)
+{
+	list_for_each(struct flight, flight, &flights, node)
+		land(flight);
+	for (struct host *host = world.hosts; host < world.hosts + 2; host++) {
+		context_destroy(&host->context);
+		nic_destroy(&host->nic);
+		free(host->driver.bounce);
+		free(host->poster.bounce);
+		free(host->parting.bounce);
+		free(host->memory);
+	}
+}
+
+void world_restart(uint64_t seed, bool is_ipv6)
+{
+	list_for_each(struct flight, flight, &flights, node)
+		land(flight);
+	world.seed = seed;
+	world.random = seed;
+	world.now_ns = START_NS;
+	world.faults = (struct faults){ 0 };
+	for (int i = 0; i < 2; i++) {
+		struct host *host = &world.hosts[i];
+
+		check(ip_parse(is_ipv6 ? "2001:db8::1" : "198.51.100.1", &host->address));
+		host->address.s6_addr[15] += i;
+		host->nic.gids = (struct gid_table){ 1, { { .address = host->address } } };
+		port_init(&host->port, &host->nic, set_timer);
+	}
+}
+
+/* A host takes all that has arrived in one go, as it does from a socket. */
+static void deliver_due(struct host *host)
+{
+	list_for_each(struct flight, flight, &flights, node) {
+		struct packet packet;
+
+		if (flight->arrival_ns > world.now_ns)
+			return;
+		if (!ip_equal(&flight->envelope.destination, &host->address))
+			continue;
+
+		enum drop_reason reason =
+			packet_open(&flight->envelope, flight->bytes, flight->length, &packet);
+
+		world.drops[reason]++;
+		if (!reason)
+			port_receive(&host->port, &host->driver, &flight->envelope, packet.qpn,
+				     &packet);
+		land(flight);
+	}
+}
+
+/* Returns when the host next has something to do by itself. */
+static uint64_t drive(struct host *host)
+{
+	struct workspace *workspace = at_now(&host->driver);
+	uint64_t held_ns = host->port.holding_since_ns;
+	uint64_t next_ns = NEVER_NS;
+
+	if (held_ns && world.now_ns >= held_ns + ACK_HOLD_NS)
+		port_release_acks(&host->port, workspace);
+	deliver_due(host);
+	nic_for_each(struct qp, qp, &host->nic, OBJECT_QP) {
+		if (qp->connection->timer.deadline_ns - 1 < world.now_ns) {
+			qp->connection->timer.deadline_ns = 0;
+			port_on_deadline(&host->port, workspace, qp);
+		}
+	}
+	port_finish(&host->port, workspace);
+	nic_for_each(struct qp, qp, &host->nic, OBJECT_QP)
+		next_ns = min_u64(next_ns, qp->connection->timer.deadline_ns ?: NEVER_NS);
+	held_ns = host->port.holding_since_ns;
+	return held_ns ? min_u64(next_ns, held_ns + ACK_HOLD_NS) : next_ns;
+}
+
+void world_run(uint64_t duration_ns)
+{
+	uint64_t end_ns = world.now_ns + duration_ns;
+
+	while (world.now_ns < end_ns) {
+		uint64_t next_ns = min_u64(end_ns, drive(&world.hosts[0]));
+
+		next_ns = min_u64(next_ns, drive(&world.hosts[1]));
+		if (flight_count)
+			next_ns = min_u64(
+				next_ns,
+				container_of(flights.next, struct flight, node)->arrival_ns);
+		world.now_ns = max_u64(next_ns, world.now_ns + 1);
+	}
+}
