@@ -202,6 +202,19 @@ TEST(a_flush_can_overflow_too)
 	expect_wcs(cq, 0, cq->cqe, IBV_WC_WR_FLUSH_ERR);
 }
 
+TEST_EACH(a_qp_on_an_overflowed_cq_cannot_leave_reset, overflows)
+{
+	struct pair pair = pair_with_small_cqs(0);
+	struct ibv_cq *cq = row->overflow(pair, pair.b->recv_cq->cqe + 1);
+	int mask = required_mask(IBV_QPT_RC, IBV_QPS_INIT);
+
+	expect_event(cq->context, IBV_EVENT_CQ_ERR, cq);
+	expect_qp_event(pair.b, IBV_EVENT_QP_FATAL);
+	endpoint_move(pair.b, IBV_QPS_RESET);
+	assert_int_equal(endpoint_modify(pair.b, IBV_QPS_INIT, mask), EINVAL);
+	expect_state(pair.b, IBV_QPS_RESET);
+}
+
 TEST(an_overflow_spares_qps_on_other_cqs)
 {
 	struct pair pair = pair_with_small_cqs(0);

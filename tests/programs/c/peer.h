@@ -51,6 +51,7 @@ extern const struct command object_commands[];
 extern const struct command traffic_commands[];
 extern const struct command job_commands[];
 extern const struct command process_commands[];
+extern const struct command moment_commands[];
 
 /* For the main thread: read an argument of the current request, or add a value to its answer. */
 uint64_t argument(const char *name);
