@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "agent/fabric.h"
-#include "agent/wire.h"
 #include "base/fd.h"
 #include "base/log.h"
 
@@ -178,7 +177,7 @@ int agent_run(const struct settings *settings, int listener)
 		return error;
 	loop(&agent, listener >= 0);
 	/* First, so that a process which sees the agent go can start another at once. */
-	wire_destroy(&agent.fabric);
+	fabric_leave_network(&agent.fabric);
 	close(agent.listener.fd);
 	fabric_destroy(&agent.fabric);
 	return 0;

@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "agent/groups.h"
+#include "agent/manager.h"
+#include "agent/manager_line.h"
 #include "agent/tasks.h"
 #include "agent/wire.h"
 #include "base/fd.h"
@@ -18,11 +20,21 @@
 #define FIRST_BLOCK 1
 #define LEASABLE_BLOCKS (QPN_BLOCKS - 2)
 
-int fabric_watch(struct fabric *fabric, struct source *source)
+static int watch(struct fabric *fabric, struct source *source, uint32_t events)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.ptr = source };
+	struct epoll_event event = { .events = events, .data.ptr = source };
 
 	return epoll_ctl(fabric->epoll, EPOLL_CTL_ADD, source->fd, &event) ? -errno : 0;
+}
+
+int fabric_watch(struct fabric *fabric, struct source *source)
+{
+	return watch(fabric, source, EPOLLIN);
+}
+
+int fabric_watch_for_room(struct fabric *fabric, struct source *source)
+{
+	return watch(fabric, source, EPOLLOUT);
 }
 
 void fabric_unwatch(struct fabric *fabric, struct source *source)
@@ -66,6 +78,14 @@ static void member_free(struct member *member)
 	free(member);
 }
 
+void fabric_leave_network(struct fabric *fabric)
+{
+	list_for_each(struct member, member, &fabric->connections, node)
+		line_close(fabric, member);
+	manager_destroy(fabric);
+	wire_destroy(fabric);
+}
+
 /* Members that remain are not marked as gone: they may be at work in each other's segments. */
 void fabric_destroy(struct fabric *fabric)
 {
@@ -98,6 +118,7 @@ static void withdraw(struct fabric *fabric, const struct member *member)
 
 void fabric_remove(struct fabric *fabric, struct member *member)
 {
+	line_close(fabric, member);
 	if (member->process)
 		withdraw(fabric, member);
 	member_free(member);
@@ -291,6 +312,8 @@ int fabric_serve(struct fabric *fabric, struct member *member, struct mail *requ
 	case MAIL_LISTEN:
 	case MAIL_SOCKET:
 		return open_socket(fabric, member, body, answer);
+	case MAIL_CM_LINE:
+		return line_open(fabric, member, request);
 	case MAIL_DIRECTORY:
 		attach_fds(answer, &fabric->directory_fd, 1);
 		return 0;

@@ -7,6 +7,8 @@
 #include "carrier/mailbox.h"
 
 struct fabric;
+struct line;
+struct manager;
 
 /* A descriptor that the agent waits to read. One is served at a time, so ready() may free any. */
 struct source {
@@ -30,6 +32,7 @@ struct member {
 	struct member_channel *channels;
 	uint32_t channel_places;
 	uint32_t channels_added;
+	struct line *line; /* To its librdmacm, or NULL. */
 	bool is_paired[PROCESS_SLOTS]; /* With the processes that it has mapped, or that map it. */
 };
 
@@ -47,13 +50,19 @@ struct fabric {
 	struct list endpoints; /* See wire.h. */
 	uint16_t private_port;
 	struct timer network_timer;
+
+	struct manager *manager; /* See manager.h. */
 };
 
 int fabric_init(struct fabric *fabric, const struct settings *settings);
+
+/* Tells the peers of all connections, as far as one message can, and closes the UDP ports. */
+void fabric_leave_network(struct fabric *fabric);
 void fabric_destroy(struct fabric *fabric);
 
 /* Closing the descriptor ends the watch too. */
 int fabric_watch(struct fabric *fabric, struct source *source);
+int fabric_watch_for_room(struct fabric *fabric, struct source *source);
 void fabric_unwatch(struct fabric *fabric, struct source *source);
 
 /*

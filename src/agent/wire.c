@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "agent/manager.h"
 #include "base/fd.h"
 #include "base/ip.h"
 #include "carrier/bypass.h"
@@ -81,6 +82,8 @@ static enum drop_reason route(struct fabric *fabric, const struct envelope *enve
 			      const struct packet *packet, uint32_t qpn, const uint8_t *bytes,
 			      size_t length)
 {
+	if (qpn == CM_QPN)
+		return manager_receive(fabric, envelope, packet);
 	if (qpn == MULTICAST_QPN)
 		return fan_out(fabric, envelope, bytes, length);
 	return pass_on(fabric, envelope, qpn, bytes, length);

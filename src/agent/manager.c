@@ -1,0 +1,147 @@
+#include "agent/manager.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/manager_line.h"
+#include "agent/wire.h"
+#include "base/random.h"
+
+#define MAD_OPCODE (PACKET_UD | PACKET_SEND_ONLY)
+#define HOP_LIMIT 64
+
+struct looped_mad {
+	struct list node;
+	struct cm_path path; /* As the receiver sees it. */
+	uint8_t bytes[MAD_BYTES];
+};
+
+static void loop_mad(struct manager *manager, const struct cm_path *path, const uint8_t *bytes)
+{
+	struct looped_mad *mad = malloc(sizeof(*mad));
+
+	if (!mad)
+		return;
+	mad->path = *path;
+	mad->path.local = path->remote;
+	mad->path.remote = path->local;
+	memcpy(mad->bytes, bytes, MAD_BYTES);
+	list_append(&manager->looped, &mad->node);
+}
+
+/* A message that cannot be sent is as good as lost, which the protocol copes with. */
+static void send_mad(struct cm *cm, const struct cm_path *path, const uint8_t mad[MAD_BYTES])
+{
+	struct manager *manager = container_of(cm, struct manager, cm);
+	struct envelope envelope = {
+		.source = path->local,
+		.destination = path->remote,
+		.source_port = ROCE_PORT,
+		.destination_port = ROCE_PORT,
+		.traffic_class = path->traffic_class,
+		.hop_limit = HOP_LIMIT,
+	};
+	struct packet packet = {
+		.opcode = MAD_OPCODE,
+		.qpn = CM_QPN,
+		.source_qpn = CM_QPN,
+		.key = CM_QKEY,
+		.payload = mad,
+		.payload_bytes = MAD_BYTES,
+	};
+
+	if (path->is_looped)
+		loop_mad(manager, path, mad);
+	else
+		wire_send(manager->fabric, &envelope, &packet);
+}
+
+static uint64_t draw(struct cm *cm)
+{
+	return random_u64();
+}
+
+static const struct cm_ops manager_ops = {
+	.send = send_mad,
+	.admit = line_admit,
+	.report = line_report,
+	.random = draw,
+};
+
+void manager_settle(struct manager *manager)
+{
+	while (!list_is_empty(&manager->looped)) {
+		struct looped_mad *mad =
+			container_of(manager->looped.next, struct looped_mad, node);
+
+		cm_receive(&manager->cm, &mad->path, mad->bytes, MAD_BYTES, clock_now_ns());
+		list_remove(&mad->node);
+		free(mad);
+	}
+	if (manager->cm.deadline_ns != NEVER_NS)
+		timer_expire_by(&manager->fabric->timers, &manager->timer, manager->cm.deadline_ns);
+}
+
+static void expire(struct timer *timer)
+{
+	struct manager *manager = container_of(timer, struct manager, timer);
+
+	cm_on_deadline(&manager->cm, clock_now_ns());
+	manager_settle(manager);
+}
+
+int manager_start(struct fabric *fabric)
+{
+	struct gid_table gids;
+
+	if (fabric->manager)
+		return 0;
+
+	int error = settings_read_gids(&fabric->settings, &gids);
+	struct manager *manager = error ? NULL : calloc(1, sizeof(*manager));
+
+	if (!manager)
+		return error ? error : -ENOMEM;
+	manager->fabric = fabric;
+	manager->timer.expire = expire;
+	list_init(&manager->looped);
+	ports_init(&manager->ports);
+	cm_init(&manager->cm, &manager_ops, be64toh(gid_table_node_guid(&gids)));
+	fabric->manager = manager;
+	return 0;
+}
+
+void manager_destroy(struct fabric *fabric)
+{
+	if (!fabric->manager)
+		return;
+	timer_cancel(&fabric->timers, &fabric->manager->timer);
+	cm_destroy(&fabric->manager->cm);
+	free(fabric->manager);
+	fabric->manager = NULL;
+}
+
+enum drop_reason manager_receive(struct fabric *fabric, const struct envelope *envelope,
+				 const struct packet *packet)
+{
+	struct cm_path path = { .local = envelope->destination, .remote = envelope->source };
+
+	if (envelope->destination_port != ROCE_PORT)
+		return DROP_UNKNOWN_QP;
+	if ((packet->opcode & PACKET_TRANSPORT_MASK) != PACKET_UD)
+		return DROP_WRONG_TRANSPORT;
+	if (packet->opcode != MAD_OPCODE)
+		return DROP_BAD_MAD;
+	if (packet->key != CM_QKEY)
+		return DROP_BAD_QKEY;
+	if (manager_start(fabric))
+		return DROP_BUSY;
+
+	enum drop_reason reason = cm_receive(&fabric->manager->cm, &path, packet->payload,
+					     packet->payload_bytes, clock_now_ns());
+
+	manager_settle(fabric->manager);
+	return reason;
+}

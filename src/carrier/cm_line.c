@@ -1,0 +1,32 @@
+#include "carrier/cm_line.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define BODY_MAX_BYTES 1024
+
+int cm_line_send(int fd, const void *body, size_t bytes, int flags)
+{
+	if (TEMP_FAILURE_RETRY(send(fd, body, bytes, flags | MSG_NOSIGNAL)) >= 0)
+		return 0;
+	return errno == ECONNRESET ? -EPIPE : -errno;
+}
+
+int cm_line_receive(int fd, void *body, size_t bytes, int flags)
+{
+	uint8_t received[BODY_MAX_BYTES + 1];
+	ssize_t length = TEMP_FAILURE_RETRY(recv(fd, received, sizeof(received), flags));
+
+	if (length <= 0)
+		return length && errno == EAGAIN ? -EAGAIN : -EPIPE;
+	if ((size_t)length < bytes || length > BODY_MAX_BYTES)
+		return -EINVAL;
+	for (ssize_t at = bytes; at < length; at++) {
+		if (received[at])
+			return -EOPNOTSUPP;
+	}
+	memcpy(body, received, bytes);
+	return 0;
+}
