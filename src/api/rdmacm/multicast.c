@@ -1,0 +1,140 @@
+#include "api/rdmacm/multicast.h"
+
+#include <stdlib.h>
+
+#include "api/rdmacm/address.h"
+#include "api/rdmacm/channel.h"
+#include "api/rdmacm/event.h"
+#include "device/limits.h"
+
+#define JOIN_ATTRIBUTES (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS)
+
+struct cma_group {
+	struct list node;
+	union ibv_gid gid;
+	void *context;
+	bool only_sends;
+	bool is_attached;
+};
+
+static struct cma_group *find_group(struct cma_id *id, const struct in6_addr *address)
+{
+	list_for_each(struct cma_group, group, &id->groups, node) {
+		if (memcmp(group->gid.raw, address, sizeof(*address)) == 0)
+			return group;
+	}
+	return NULL;
+}
+
+static int join(struct cma_id *id, const struct sockaddr *socket, bool only_sends, void *context)
+{
+	struct in6_addr address;
+
+	if (cma_parse_address(socket, &address) < 0 || !ip_is_multicast(&address) ||
+	    !cma_is_datagram(id) || !id->rdma.verbs ||
+	    (id->state != CMA_BOUND && id->state != CMA_ADDRESS_RESOLVED))
+		return -EINVAL;
+	if (find_group(id, &address))
+		return -EADDRINUSE;
+
+	struct cma_group *group = malloc(sizeof(*group));
+
+	if (!group || cma_post(id, RDMA_CM_EVENT_MULTICAST_JOIN, 0, group)) {
+		free(group);
+		return -ENOMEM;
+	}
+	*group = (struct cma_group){ .context = context, .only_sends = only_sends };
+	memcpy(group->gid.raw, &address, sizeof(address));
+	list_append(&id->groups, &group->node);
+	return 0;
+}
+
+int rdma_join_multicast(struct rdma_cm_id *rdma, struct sockaddr *address, void *context)
+{
+	struct cma_id *id = to_cma_id(rdma);
+
+	return cma_complete(id, with_cma_object(id, join(id, address, false, context)));
+}
+
+int rdma_join_multicast_ex(struct rdma_cm_id *rdma, struct rdma_cm_join_mc_attr_ex *attr,
+			   void *context)
+{
+	struct cma_id *id = to_cma_id(rdma);
+
+	if (attr->comp_mask & ~JOIN_ATTRIBUTES)
+		return as_minus_one(-EOPNOTSUPP);
+	if (attr->comp_mask != JOIN_ATTRIBUTES || attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+		return as_minus_one(-EINVAL);
+
+	bool only_sends = attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
+
+	return cma_complete(id, with_cma_object(id, join(id, attr->addr, only_sends, context)));
+}
+
+void cma_complete_join(struct cma_event *event)
+{
+	struct cma_group *group = event->group;
+	struct cma_id *id = event->owner;
+	struct rdma_ud_param *shown = &event->rdma.param.ud;
+
+	*shown = (struct rdma_ud_param){
+		.private_data = group->context,
+		.ah_attr = cma_ah_attr(id),
+		.qp_num = MULTICAST_QPN,
+		.qkey = RDMA_UDP_QKEY,
+	};
+	shown->ah_attr.grh.dgid = group->gid;
+	shown->ah_attr.grh.hop_limit = CMA_HOP_LIMIT;
+	shown->ah_attr.grh.traffic_class = id->type_of_service;
+	if (!id->rdma.qp || group->only_sends)
+		return;
+	event->rdma.status = -ibv_attach_mcast(id->rdma.qp, &group->gid, 0);
+	group->is_attached = !event->rdma.status;
+	if (event->rdma.status)
+		event->rdma.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+}
+
+static void detach(struct cma_id *id, struct cma_group *group)
+{
+	if (group->is_attached && id->rdma.qp)
+		ibv_detach_mcast(id->rdma.qp, &group->gid, 0);
+	group->is_attached = false;
+}
+
+void cma_detach_groups(struct cma_id *id)
+{
+	list_for_each(struct cma_group, group, &id->groups, node)
+		detach(id, group);
+}
+
+void cma_forget_groups(struct cma_id *id)
+{
+	list_for_each(struct cma_group, group, &id->groups, node)
+		free(group);
+	list_init(&id->groups);
+}
+
+static int leave(struct cma_id *id, const struct sockaddr *socket)
+{
+	struct in6_addr address;
+
+	if (cma_parse_address(socket, &address) < 0)
+		return -EINVAL;
+
+	struct cma_group *group = find_group(id, &address);
+
+	if (!group)
+		return -EADDRNOTAVAIL;
+	cma_channel_purge(id, group);
+	detach(id, group);
+	list_remove(&group->node);
+	free(group);
+	return 0;
+}
+
+int rdma_leave_multicast(struct rdma_cm_id *rdma, struct sockaddr *address)
+{
+	struct cma_id *id = to_cma_id(rdma);
+
+	return as_minus_one(with_cma_object(id, leave(id, address)));
+}

@@ -1,0 +1,253 @@
+#include "api/rdmacm/qp.h"
+
+#include <rdma/rdma_verbs.h>
+
+#include "api/rdmacm/address.h"
+#include "api/rdmacm/multicast.h"
+#include "device/limits.h"
+
+/* These three return the mask. */
+
+static int init_attributes(const struct cma_id *id, struct ibv_qp_attr *attr)
+{
+	int mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+
+	attr->port_num = PORT_NUMBER;
+	if (cma_is_datagram(id)) {
+		attr->qkey = RDMA_UDP_QKEY;
+		return mask | IBV_QP_QKEY;
+	}
+	if (id->state >= CMA_CONNECTING)
+		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+	if (id->terms.responder_resources)
+		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	return mask | IBV_QP_ACCESS_FLAGS;
+}
+
+static int rtr_attributes(const struct cma_id *id, struct ibv_qp_attr *attr)
+{
+	int mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+
+	attr->ah_attr = cma_ah_attr(id);
+	attr->path_mtu = id->record.mtu;
+	attr->dest_qp_num = id->terms.peer_qpn;
+	attr->rq_psn = id->terms.rq_psn;
+	if (id->rdma.qp_type != IBV_QPT_RC)
+		return mask;
+	attr->max_dest_rd_atomic = id->terms.responder_resources;
+	return mask | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+}
+
+static int rts_attributes(const struct cma_id *id, struct ibv_qp_attr *attr)
+{
+	int mask = IBV_QP_STATE | IBV_QP_SQ_PSN;
+
+	attr->sq_psn = id->terms.sq_psn;
+	if (id->rdma.qp_type != IBV_QPT_RC)
+		return mask;
+	attr->timeout = id->ack_timeout < 0 ? id->terms.ack_timeout : (uint8_t)id->ack_timeout;
+	attr->retry_cnt = id->terms.retry_count;
+	attr->rnr_retry = id->terms.rnr_retry_count;
+	attr->max_rd_atomic = id->terms.initiator_depth;
+	return mask | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+	       IBV_QP_MAX_QP_RD_ATOMIC;
+}
+
+/* As in Linux, an id with no connection gives those of INIT whatever the state. */
+static int attributes_for(const struct cma_id *id, struct ibv_qp_attr *attr, int *mask)
+{
+	enum ibv_qp_state state = attr->qp_state;
+	bool is_init = state == IBV_QPS_INIT || id->state < CMA_CONNECTING || cma_is_datagram(id);
+
+	if (!id->rdma.verbs || (!is_init && id->state == CMA_CONNECTING) ||
+	    (!is_init && state != IBV_QPS_RTR && state != IBV_QPS_RTS))
+		return -EINVAL;
+	*attr = (struct ibv_qp_attr){ .qp_state = state };
+	if (is_init)
+		*mask = init_attributes(id, attr);
+	else
+		*mask = (state == IBV_QPS_RTR ? rtr_attributes : rts_attributes)(id, attr);
+	return 0;
+}
+
+int rdma_init_qp_attr(struct rdma_cm_id *rdma, struct ibv_qp_attr *attr, int *mask)
+{
+	struct cma_id *id = to_cma_id(rdma);
+
+	return as_minus_one(with_cma_object(id, attributes_for(id, attr, mask)));
+}
+
+int cma_move_qp(struct cma_id *id, enum ibv_qp_state state)
+{
+	struct ibv_qp_attr attr = { .qp_state = state };
+	int mask = IBV_QP_STATE;
+
+	if (!id->rdma.qp)
+		return 0;
+
+	int error = state == IBV_QPS_ERR ? 0 : attributes_for(id, &attr, &mask);
+
+	return error ? error : -ibv_modify_qp(id->rdma.qp, &attr, mask);
+}
+
+/* A datagram QP needs no peer, and so is made ready at once. */
+static int take_qp(struct cma_id *id, struct ibv_qp *qp)
+{
+	struct ibv_qp_attr rtr = { .qp_state = IBV_QPS_RTR };
+	struct ibv_qp_attr rts = { .qp_state = IBV_QPS_RTS };
+
+	id->rdma.qp = qp;
+
+	int error = cma_move_qp(id, IBV_QPS_INIT);
+
+	if (!error && cma_is_datagram(id))
+		error = -ibv_modify_qp(qp, &rtr, IBV_QP_STATE)
+				?: -ibv_modify_qp(qp, &rts, IBV_QP_STATE | IBV_QP_SQ_PSN);
+	if (error)
+		id->rdma.qp = NULL;
+	else
+		id->rdma.pd = qp->pd;
+	return error;
+}
+
+/* Makes a CQ with a channel where the program has given none. The id is its context. */
+static int supply_cq(struct rdma_cm_id *id, struct ibv_cq **wanted, uint32_t size,
+		     struct ibv_cq **cq, struct ibv_comp_channel **channel)
+{
+	if (*wanted)
+		return 0;
+	*channel = ibv_create_comp_channel(id->verbs);
+	if (*channel)
+		*cq = ibv_create_cq(id->verbs, (int)max_u64(size, 1), id, *channel, 0);
+	*wanted = *cq;
+	return *cq ? 0 : -errno;
+}
+
+static void destroy_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
+{
+	if (*cq)
+		ibv_destroy_cq(*cq);
+	if (*channel)
+		ibv_destroy_comp_channel(*channel);
+	*cq = NULL;
+	*channel = NULL;
+}
+
+static void destroy_cqs(struct rdma_cm_id *id)
+{
+	if (id->send_cq == id->recv_cq)
+		id->send_cq = NULL;
+	if (id->send_cq_channel == id->recv_cq_channel)
+		id->send_cq_channel = NULL;
+	destroy_cq(&id->recv_cq, &id->recv_cq_channel);
+	destroy_cq(&id->send_cq, &id->send_cq_channel);
+}
+
+/* Programs put CQs of their own into the id, so that the calls of rdma_verbs.h find them. */
+static int complete_attributes(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
+{
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
+		attr->pd = id->pd;
+	attr->comp_mask |= IBV_QP_INIT_ATTR_PD;
+	attr->srq = attr->srq ? attr->srq : id->srq;
+	attr->send_cq = attr->send_cq ? attr->send_cq : id->send_cq;
+	attr->recv_cq = attr->recv_cq ? attr->recv_cq : id->recv_cq;
+	if (id->qp || !id->verbs || attr->pd->context != id->verbs ||
+	    (id->send_cq && id->send_cq != attr->send_cq) ||
+	    (id->recv_cq && id->recv_cq != attr->recv_cq))
+		return -EINVAL;
+	return 0;
+}
+
+int rdma_create_qp_ex(struct rdma_cm_id *rdma, struct ibv_qp_init_attr_ex *attr)
+{
+	struct cma_id *id = to_cma_id(rdma);
+	struct ibv_qp_init_attr_ex full = *attr;
+	int error = complete_attributes(rdma, &full);
+
+	if (error)
+		return as_minus_one(error);
+	error = supply_cq(rdma, &full.recv_cq, full.cap.max_recv_wr, &rdma->recv_cq,
+			  &rdma->recv_cq_channel)
+			?: supply_cq(rdma, &full.send_cq, full.cap.max_send_wr, &rdma->send_cq,
+				     &rdma->send_cq_channel);
+
+	struct ibv_qp *qp = error ? NULL : ibv_create_qp_ex(rdma->verbs, &full);
+
+	if (!error)
+		error = qp ? with_cma_object(id, take_qp(id, qp)) : -errno;
+	if (!error) {
+		*attr = full;
+		return 0;
+	}
+	if (qp)
+		ibv_destroy_qp(qp);
+	destroy_cqs(rdma);
+	return as_minus_one(error);
+}
+
+/* The extended attributes begin with the plain ones. */
+int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	struct ibv_qp_init_attr_ex extended = { 0 };
+
+	memcpy(&extended, attr, sizeof(*attr));
+	extended.comp_mask = IBV_QP_INIT_ATTR_PD;
+	extended.pd = pd;
+	if (rdma_create_qp_ex(id, &extended))
+		return -1;
+	memcpy(attr, &extended, sizeof(*attr));
+	return 0;
+}
+
+static int give_up_qp(struct cma_id *id)
+{
+	cma_detach_groups(id);
+	id->rdma.qp = NULL;
+	return 0;
+}
+
+/* Destroying waits for the program to acknowledge events, so it is done without the lock. */
+void rdma_destroy_qp(struct rdma_cm_id *rdma)
+{
+	struct cma_id *id = to_cma_id(rdma);
+	struct ibv_qp *qp = rdma->qp;
+
+	if (!qp || with_cma_object(id, give_up_qp(id)))
+		return;
+	ibv_destroy_qp(qp);
+	destroy_cqs(rdma);
+}
+
+int rdma_create_srq_ex(struct rdma_cm_id *id, struct ibv_srq_init_attr_ex *attr)
+{
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) || !id->verbs || id->srq)
+		return as_minus_one(-EINVAL);
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+		attr->pd = id->pd;
+	attr->comp_mask |= IBV_SRQ_INIT_ATTR_PD;
+	id->srq = ibv_create_srq_ex(id->verbs, attr);
+	return id->srq ? 0 : -1;
+}
+
+int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_srq_init_attr *attr)
+{
+	struct ibv_srq_init_attr_ex extended = {
+		.srq_context = attr->srq_context,
+		.attr = attr->attr,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
+		.srq_type = IBV_SRQT_BASIC,
+		.pd = pd,
+	};
+	int result = rdma_create_srq_ex(id, &extended);
+
+	attr->attr = extended.attr;
+	return result;
+}
+
+void rdma_destroy_srq(struct rdma_cm_id *id)
+{
+	if (id->srq)
+		ibv_destroy_srq(id->srq);
+	id->srq = NULL;
+}

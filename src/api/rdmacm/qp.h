@@ -1,0 +1,7 @@
+/* An id's QP, SRQ and CQs, and the attributes that the connection gives the QP. */
+#pragma once
+
+#include "api/rdmacm/cma.h"
+
+/* Needs the lock. Does nothing for an id that has no QP. */
+int cma_move_qp(struct cma_id *id, enum ibv_qp_state state);
