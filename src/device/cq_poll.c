@@ -170,7 +170,7 @@ static bool consume(struct cq *cq, struct cq_entry *entry, struct ibv_wc *wc)
 	count_consumed(cq);
 	if (unlikely(!qp)) {
 		if (entry->srq)
-			srq_release_orphan(cq->nic, entry->srq, entry->index);
+			srq_return_orphan(cq->nic, entry->srq, entry->index);
 		return false;
 	}
 	*wc = (struct ibv_wc){

@@ -171,7 +171,7 @@ static enum feed_result append(struct peer *peer, struct cq_shared *cq, struct l
 	enum feed_result result = FEED_DONE;
 	uint32_t ticket;
 
-	if (claim && !rq_spend(claim))
+	if ((claim && !rq_spend(claim)) || (feed->is_wanted && !*feed->is_wanted))
 		result = FEED_CLAIM_LOST;
 	else if (!take_ticket(cq, lane, &ticket))
 		result = FEED_OVERFLOW;

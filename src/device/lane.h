@@ -174,12 +174,13 @@ struct feed {
 	struct cq_entry *entry; /* Without sequence, ticket or timestamp. */
 	struct claim *claim; /* The receive that it spends, or NULL. */
 	const struct iovec *payload; /* The entry's byte_len bytes if they ride, or NULL. */
+	const _Atomic uint32_t *is_wanted; /* If not NULL, it is looked at in the last moment. */
 	struct lane_cursor *place; /* If not NULL, it is told where the entry went. */
 };
 
 enum feed_result {
 	FEED_DONE,
-	FEED_CLAIM_LOST, /* The owner has flushed the receive. */
+	FEED_CLAIM_LOST, /* The owner has flushed the receive, or no longer wants the message. */
 	FEED_NO_MEMORY, /* A visitor lacks memory or address space. Nothing has changed. */
 	FEED_OVERFLOW, /* The CQ is unusable, and its owner has been told. The claim is returned. */
 };

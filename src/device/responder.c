@@ -190,7 +190,10 @@ static enum feed_result complete_receive(struct visit *visit, struct qp_shared *
 		.immediate = request->immediate,
 		.source_qpn = request->source_qpn,
 	};
-	struct feed feed = { &entry, claim, ride, &admission->place };
+	/* The owner does not wait for a sender that is stopped, and may be done with the QP by now.
+	 */
+	struct feed feed = { &entry, claim, ride, status ? NULL : &qp->is_serving,
+			     &admission->place };
 
 	if (rq_crossed_limit(claim))
 		notice_qp(visit->peer, qp, NOTICE_SRQ_LIMIT);
@@ -207,9 +210,6 @@ bool responder_deliver(struct visit *visit, struct qp_shared *qp, struct admissi
 {
 	if (!admission->claim.rq)
 		return true;
-	/* The owner has not waited for a sender that was stopped, and may be done with the QP. */
-	if (unlikely(!qp->is_serving))
-		return false;
 
 	enum feed_result result = complete_receive(visit, qp, admission, IBV_WC_SUCCESS, ride);
 

@@ -110,13 +110,14 @@ int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 	return error;
 }
 
-void srq_release_orphan(struct nic *nic, uint32_t handle, uint32_t slot)
+void srq_return_orphan(struct nic *nic, uint32_t handle, uint32_t slot)
 {
 	spin_lock(&nic->srqs_lock);
 
 	struct srq *srq = table_find(&nic->srqs, handle_index(handle), handle);
 
 	if (srq)
-		rq_release(&srq->rq, slot);
+		rq_return(&(struct claim){ srq->rq.shared, slot, srq->rq.shared->claims[slot],
+					   false });
 	spin_unlock(&nic->srqs_lock);
 }

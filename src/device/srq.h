@@ -29,5 +29,5 @@ void srq_report_limit(struct srq *srq);
 void srq_query(const struct srq *srq, struct ibv_srq_attr *attr);
 int srq_post(struct srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
-/* Frees the slot of a completion that is dropped, if its SRQ still exists. */
-rarely_called void srq_release_orphan(struct nic *nic, uint32_t handle, uint32_t slot);
+/* Makes the receive of a completion that nobody can poll available again, if its SRQ exists. */
+rarely_called void srq_return_orphan(struct nic *nic, uint32_t handle, uint32_t slot);

@@ -100,9 +100,20 @@ def test_revocation_returns_while_the_sender_sleeps_in_a_signal_handler(fabric: 
     trap_inside_send(qp)
     end("destroy_qp")
     qp.peer("go_on")
-    # The SEND may count as having arrived just before, or just after.
-    assert qp.statuses()[0] in (Status.SUCCESS, Status.RETRY_EXC_ERR)
+    assert qp.statuses()[0] == Status.RETRY_EXC_ERR
     assert not end.peer.has_receive()
+
+
+def test_srq_keeps_the_receive_of_a_send_that_outlives_its_qp(fabric: Fabric) -> None:
+    receiver = fabric.peer()
+    receiver("create_srq", depth=1)
+    late, lates_end = connect(fabric.peer(), receiver)
+    steady, _ = connect(fabric.peer(), receiver)
+    trap_inside_send(late)
+    lates_end("destroy_qp")
+    late.peer("go_on")
+    assert late.statuses()[0] == Status.RETRY_EXC_ERR
+    steady.complete(Opcode.SEND, 8)
 
 
 def test_links_to_departed_peers_are_freed_while_a_sender_is_stopped(fabric: Fabric) -> None:
