@@ -1,19 +1,22 @@
 """Fixtures. Each test has a fabric to itself, so several runs can share a machine."""
 
 import os
+import pwd
 import random
 import secrets
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("peer")
+pytest.register_assert_rewrite("peer", "roce")
 
 import procfs  # noqa: E402
-from fabric import Fabric  # noqa: E402
-from host import Host  # noqa: E402
+from fabric import Fabric, copy_build  # noqa: E402
+from host import Host, TwoHosts  # noqa: E402
 from launch import UROCE, wait_until  # noqa: E402
 from peer import PEER  # noqa: E402
 
@@ -31,7 +34,8 @@ def whole_run() -> Iterator[None]:
         if not program.exists():
             pytest.exit(f"{program} is missing: run make, or set UROCE_BUILD", returncode=1)
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    os.environ.pop("UROCE_PERSONA", None)
+    for setting in "PERSONA", "NETWORK", "ADDRESS", "WIRE":
+        os.environ.pop(f"UROCE_{setting}", None)
     yield
     # Agents linger for a moment, so waiting for each after its own test would be slow.
     wait_until(lambda: not any(name.startswith(RUN_NAME) for name in procfs.agents().values()),
@@ -55,8 +59,30 @@ def other_fabric(tmp_path: Path) -> Iterator[Fabric]:
 
 
 @pytest.fixture
+def as_ordinary_user(fabric: Fabric) -> Iterator[list[str]]:
+    """A wrapping command. For root it becomes nobody, who gets a copy of the build to read."""
+    if os.geteuid():
+        yield []
+        return
+    nobody = pwd.getpwnam("nobody")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        fabric.folder = Path(folder)
+        fabric.uroce = copy_build(fabric.folder)
+        fabric.program = Path(shutil.copy(PEER, folder))
+        for path in fabric.folder, *fabric.folder.rglob("*"):
+            os.lchown(path, nobody.pw_uid, nobody.pw_gid)
+        yield ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
+
+
+@pytest.fixture
 def host() -> Iterator[Host]:
     with closing(Host()) as made:
+        yield made
+
+
+@pytest.fixture
+def hosts() -> Iterator[TwoHosts]:
+    with closing(TwoHosts()) as made:
         yield made
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import procfs
-from launch import BUILD, UROCE, wait_until
+from launch import BUILD, UROCE, output, wait_until
 from peer import MIB, PEER, Peer
 
 
@@ -24,6 +24,7 @@ class Fabric:
         self.folder = folder  # Where peers work, and would leave any file.
         self.uroce = UROCE
         self.program = PEER
+        self.options: list[str] = []  # Of `uroce run`, for the peers that start from now on.
         self.peers: list[Peer] = []
 
     def launcher(self, *options: str) -> list[str]:
@@ -33,7 +34,7 @@ class Fabric:
               pass_fds: Sequence[int] = ()) -> Peer:
         """Starts a peer, with wrapping commands @outside and @inside of `uroce run`."""
         places = dict.fromkeys(["HOME", "TMPDIR", "XDG_RUNTIME_DIR"], str(self.folder))
-        peer = Peer([*outside, *self.launcher(), *inside, str(self.program)],
+        peer = Peer([*outside, *self.launcher(*self.options), *inside, str(self.program)],
                     cwd=self.folder, env=os.environ | places, pass_fds=pass_fds)
         self.peers.append(peer)
         peer.pid = peer.answer().pid
@@ -42,6 +43,12 @@ class Fabric:
     def peer(self, memory_bytes: int = MIB, outside: Sequence[str] = ()) -> Peer:
         """A peer with the device open and its memory registered."""
         return self.spawn(outside).open(memory_bytes)
+
+    def drops(self, outside: Sequence[str], *options: str) -> dict[str, int]:
+        """The counters of `uroce drops` that are not zero."""
+        text = output([*outside, str(self.uroce), "drops", "--fabric", self.name, *options])
+        return {reason: int(count) for reason, count in map(str.split, text.splitlines())
+                if int(count)}
 
     def agents(self) -> list[int]:
         return [pid for pid, name in procfs.agents().items() if name == self.name]

@@ -29,6 +29,7 @@ SHORT_TIMEOUT = 8  # 1 ms
 
 class Type(IntEnum):
     RC = 2
+    UC = 3
     UD = 4
 
 
@@ -41,14 +42,36 @@ class Opcode(IntEnum):
 
 class Status(IntEnum):
     SUCCESS = 0
+    LOC_LEN_ERR = 1
+    LOC_PROT_ERR = 4
     WR_FLUSH_ERR = 5
+    BAD_RESP_ERR = 7
+    LOC_ACCESS_ERR = 8
+    REM_INV_REQ_ERR = 9
     REM_ACCESS_ERR = 10
+    REM_OP_ERR = 11
     RETRY_EXC_ERR = 12
+    RNR_RETRY_EXC_ERR = 13
+
+
+class State(IntEnum):
+    RTS = 3
+    ERR = 6
 
 
 class Event(IntEnum):
+    CQ_ERR = 0
+    QP_FATAL = 1
+    QP_REQ_ERR = 2
+    QP_ACCESS_ERR = 3
+    COMM_EST = 4
     DEVICE_FATAL = 8
     GID_CHANGE = 18
+
+
+def pattern(seed: int, size: int) -> bytes:
+    """What the request "fill" writes and "compare" expects."""
+    return bytes((seed + (position * 0x9e3779b97f4a7c15 >> 56)) % 256 for position in range(size))
 
 
 def any_of(*opcodes: Opcode) -> int:
@@ -134,9 +157,10 @@ class Peer:
 
 
 class QueuePair:
-    def __init__(self, peer: Peer, kind: Type = Type.RC, depth: int = RECEIVE_DEPTH) -> None:
+    def __init__(self, peer: Peer, kind: Type = Type.RC, depth: int = RECEIVE_DEPTH,
+                 **options: int) -> None:
         self.peer = peer
-        self.number = peer("create_qp", type=kind, depth=depth).qp
+        self.number = peer("create_qp", type=kind, depth=depth, **options).qp
 
     def __call__(self, command: str, **arguments: int) -> SimpleNamespace:
         return self.peer(command, qp=self.number, **arguments)

@@ -1,20 +1,14 @@
 """The library as a guest in a program that forks, takes signals, or runs under restrictions."""
 
 import errno
-import os
-import pwd
 import resource
-import shutil
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 
 import procfs
-from fabric import Fabric, copy_build
+from fabric import Fabric
 from launch import wait_until
-from peer import KIB, MIB, PEER, Opcode, QueuePair, Type, check_traffic, check_transfer, connect
+from peer import KIB, MIB, Opcode, QueuePair, Type, check_traffic, check_transfer, connect
 
 CAP_IPC_LOCK = 14
 
@@ -111,22 +105,6 @@ def test_data_moves_where_process_vm_is_refused(fabric: Fabric, error: str, when
     if when == "later":
         qp("refuse_cross_memory", error=getattr(errno, error))
         check_traffic(qp)
-
-
-@pytest.fixture
-def as_ordinary_user(fabric: Fabric) -> Iterator[list[str]]:
-    """A wrapping command. For root it becomes nobody, who gets a copy of the build to read."""
-    if os.geteuid():
-        yield []
-        return
-    nobody = pwd.getpwnam("nobody")
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        fabric.folder = Path(folder)
-        fabric.uroce = copy_build(fabric.folder)
-        fabric.program = Path(shutil.copy(PEER, folder))
-        for path in fabric.folder, *fabric.folder.rglob("*"):
-            os.lchown(path, nobody.pw_uid, nobody.pw_gid)
-        yield ["setpriv", f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups"]
 
 
 def test_large_region_needs_no_privilege_or_locked_memory(fabric: Fabric,

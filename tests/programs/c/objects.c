@@ -37,15 +37,16 @@ static int device_open(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	require(devices && devices[0]);
-	peer = (struct peer){ .context = ibv_open_device(devices[0]) };
+	require(devices && devices[argument("device")]);
+	peer = (struct peer){ .context = ibv_open_device(devices[argument("device")]) };
 	if (!peer.context)
 		return errno;
 	ibv_free_device_list(devices);
 	peer.pd = ibv_alloc_pd(peer.context);
 	peer.channel = ibv_create_comp_channel(peer.context);
 	peer.send_cq = ibv_create_cq(peer.context, CQ_ENTRIES, NULL, NULL, 0);
-	peer.receive_cq = ibv_create_cq(peer.context, CQ_ENTRIES, NULL, peer.channel, 0);
+	peer.receive_cq = ibv_create_cq(peer.context, argument_or("entries", CQ_ENTRIES), NULL,
+					peer.channel, 0);
 	require(peer.pd && peer.channel && peer.send_cq && peer.receive_cq);
 	return 0;
 }
@@ -143,6 +144,19 @@ static int memory_register(void)
 	return 0;
 }
 
+/* A second key to the memory, which lasts as long as the context. */
+static int memory_register_again(void)
+{
+	struct ibv_pd *pd = argument("other_pd") ? ibv_alloc_pd(peer.context) : peer.pd;
+	int rights = IBV_ACCESS_LOCAL_WRITE | argument_or("rights", REMOTE_RIGHTS);
+	struct ibv_mr *mr = pd ? (ibv_reg_mr)(pd, peer.memory, peer.memory_bytes, rights) : NULL;
+
+	if (!mr)
+		return errno;
+	answer("rkey", mr->rkey);
+	return 0;
+}
+
 static int memory_deregister(void)
 {
 	int error = ibv_dereg_mr(peer.mr);
@@ -177,7 +191,7 @@ static int qp_create(void)
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT,
 				    .port_num = PORT,
 				    .qkey = QKEY,
-				    .qp_access_flags = REMOTE_RIGHTS };
+				    .qp_access_flags = argument_or("rights", REMOTE_RIGHTS) };
 	int access = init.qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS;
 	struct ibv_qp *qp = ibv_create_qp(peer.pd, &init);
 
@@ -188,7 +202,7 @@ static int qp_create(void)
 	return ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | access);
 }
 
-/* Takes an RC or UD QP from INIT to RTS. */
+/* Takes a QP from INIT to RTS, or only to RTR. */
 static int qp_connect(void)
 {
 	struct connection *connection = named_connection();
@@ -196,12 +210,14 @@ static int qp_connect(void)
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = argument("remote_qp"),
-		.max_dest_rd_atomic = READS_IN_FLIGHT,
-		.max_rd_atomic = READS_IN_FLIGHT,
+		.rq_psn = argument("psn"),
+		.sq_psn = argument("psn"),
+		.max_dest_rd_atomic = argument_or("reads", READS_IN_FLIGHT),
+		.max_rd_atomic = argument_or("reads", READS_IN_FLIGHT),
 		.min_rnr_timer = 12,
 		.timeout = argument("timeout"),
-		.retry_cnt = 6,
-		.rnr_retry = RETRY_FOR_EVER,
+		.retry_cnt = argument_or("retries", 6),
+		.rnr_retry = argument_or("rnr_retries", RETRY_FOR_EVER),
 		.ah_attr = { .port_num = PORT,
 			     .dlid = argument("lid"),
 			     .is_global = argument("grh"),
@@ -218,8 +234,10 @@ static int qp_connect(void)
 		if (!connection->ah)
 			return errno;
 	} else {
-		to_rtr |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-			  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+		to_rtr |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+	}
+	if (connection->qp->qp_type == IBV_QPT_RC) {
+		to_rtr |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 		to_rts |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 			  IBV_QP_MAX_QP_RD_ATOMIC;
 	}
@@ -227,7 +245,18 @@ static int qp_connect(void)
 	int error = ibv_modify_qp(connection->qp, &attr, to_rtr);
 
 	attr.qp_state = IBV_QPS_RTS;
-	return error ? error : ibv_modify_qp(connection->qp, &attr, to_rts);
+	return error || argument("only_rtr") ? error : ibv_modify_qp(connection->qp, &attr, to_rts);
+}
+
+static int qp_query(void)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+	int error = ibv_query_qp(named_connection()->qp, &attr, IBV_QP_STATE, &init);
+
+	if (!error)
+		answer("state", attr.qp_state);
+	return error;
 }
 
 static int qp_destroy(void)
@@ -271,10 +300,12 @@ const struct command object_commands[] = {
 	{ "async_event", async_event_wait },
 	{ "map", memory_map },
 	{ "register", memory_register },
+	{ "register_again", memory_register_again },
 	{ "deregister", memory_deregister },
 	{ "create_srq", srq_create },
 	{ "create_qp", qp_create },
 	{ "connect", qp_connect },
+	{ "query_qp", qp_query },
 	{ "destroy_qp", qp_destroy },
 	{ "attach", group_attach },
 	{ "detach", group_detach },

@@ -14,14 +14,19 @@ struct peer peer;
 
 static char request[512];
 
-uint64_t argument(const char *name)
+uint64_t argument_or(const char *name, uint64_t otherwise)
 {
 	size_t length = strlen(name);
 
 	for (const char *space = strchr(request, ' '); space; space = strchr(space + 1, ' '))
 		if (strncmp(space + 1, name, length) == 0 && space[1 + length] == '=')
 			return strtoull(space + length + 2, NULL, 10);
-	return 0;
+	return otherwise;
+}
+
+uint64_t argument(const char *name)
+{
+	return argument_or(name, 0);
 }
 
 void answer(const char *name, uint64_t value)
@@ -53,9 +58,10 @@ bool readable_within(int fd, int limit_ms)
 
 static const struct command *requested_command(void)
 {
-	static const struct command *const tables[] = { object_commands, traffic_commands,
-							job_commands,	 process_commands,
-							moment_commands, NULL };
+	static const struct command *const tables[] = {
+		object_commands,  traffic_commands, job_commands, flood_commands,
+		process_commands, moment_commands,  NULL
+	};
 	size_t length = strcspn(request, " \n");
 
 	for (const struct command *const *table = tables; *table; table++)

@@ -3,7 +3,8 @@
  * does and when it stops or dies. It is linked to the system's libibverbs like any other program.
  *
  * A request is a line "command name=number ...". The answer is a line "name=number ..." that ends
- * with "errno=N". An argument that is left out is 0. The peer greets as if asked for "pid".
+ * with "errno=N". An argument that is left out is 0, or takes the command's usual value.
+ * The peer greets as if asked for "pid".
  */
 #pragma once
 
@@ -50,11 +51,13 @@ struct command {
 extern const struct command object_commands[];
 extern const struct command traffic_commands[];
 extern const struct command job_commands[];
+extern const struct command flood_commands[];
 extern const struct command process_commands[];
 extern const struct command moment_commands[];
 
 /* For the main thread: read an argument of the current request, or add a value to its answer. */
 uint64_t argument(const char *name);
+uint64_t argument_or(const char *name, uint64_t otherwise);
 void answer(const char *name, uint64_t value);
 
 /* Ends the process with a message unless @condition holds. */
@@ -74,6 +77,7 @@ struct transfer {
 	uint32_t bytes;
 	uint64_t remote;
 	uint32_t rkey;
+	bool spoils_lkey;
 };
 
 /* Posts @count transfers as one list, each on the bytes after the last. Atomics add 1. */

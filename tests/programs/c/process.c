@@ -83,6 +83,11 @@ static int lock_memory(void)
 	return mlockall(MCL_CURRENT | MCL_FUTURE) ? errno : 0;
 }
 
+static int forbid_dumps(void)
+{
+	return prctl(PR_SET_DUMPABLE, 0) ? errno : 0;
+}
+
 /* Makes process_vm_* fail in every thread with the given errno, as container profiles do. */
 static int refuse_cross_memory(void)
 {
@@ -145,6 +150,7 @@ const struct command process_commands[] = {
 	{ "exit", exit_normally },
 	{ "exec", exec_afresh },
 	{ "lock_memory", lock_memory },
+	{ "forbid_dumps", forbid_dumps },
 	{ "refuse_cross_memory", refuse_cross_memory },
 	{ "interrupt_wait", interrupt_wait },
 	{ "cancel_wait", cancel_wait },

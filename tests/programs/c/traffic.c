@@ -1,6 +1,7 @@
 /* Commands that post, poll, and fill or inspect the memory. */
 #include "peer.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -19,8 +20,9 @@ int transfer_post(const struct connection *connection, struct transfer transfer,
 	for (size_t i = 0; i < count; i++) {
 		struct ibv_send_wr *wr = &list[i];
 
-		pieces[i] = (struct ibv_sge){ (uintptr_t)peer.memory + transfer.offset,
-					      transfer.bytes, peer.mr->lkey };
+		pieces[i] =
+			(struct ibv_sge){ (uintptr_t)peer.memory + transfer.offset, transfer.bytes,
+					  transfer.spoils_lkey ? ~peer.mr->lkey : peer.mr->lkey };
 		*wr = (struct ibv_send_wr){ .wr_id = transfer.offset,
 					    .next = i + 1 < count ? wr + 1 : NULL,
 					    .sg_list = &pieces[i],
@@ -88,7 +90,8 @@ static struct transfer named_transfer(void)
 				  .offset = argument("offset"),
 				  .bytes = argument("bytes"),
 				  .remote = argument("remote"),
-				  .rkey = argument("rkey") };
+				  .rkey = argument("rkey"),
+				  .spoils_lkey = argument("spoils_lkey") };
 }
 
 static int post(void)
@@ -106,6 +109,15 @@ static int receive(void)
 	return error;
 }
 
+static int receive_with_bad_key(void)
+{
+	struct ibv_sge piece = { (uintptr_t)peer.memory, argument("bytes"), ~peer.mr->lkey };
+	struct ibv_recv_wr wr = { .sg_list = &piece, .num_sge = 1 };
+	struct ibv_recv_wr *bad;
+
+	return ibv_post_recv(named_connection()->qp, &wr, &bad);
+}
+
 static int poll_one(void)
 {
 	struct ibv_cq *cq = argument("receives") ? peer.receive_cq : peer.send_cq;
@@ -116,8 +128,11 @@ static int poll_one(void)
 		return polled ? EIO : ETIMEDOUT;
 	answer("status", wc.status);
 	answer("offset", wc.wr_id);
-	if (wc.status == IBV_WC_SUCCESS && argument("receives"))
+	if (wc.status == IBV_WC_SUCCESS && argument("receives")) {
 		answer("bytes", wc.byte_len);
+		if (wc.wc_flags & IBV_WC_WITH_IMM)
+			answer("immediate", be32toh(wc.imm_data));
+	}
 	return 0;
 }
 
@@ -232,6 +247,7 @@ static int volley(void)
 const struct command traffic_commands[] = {
 	{ "post", post },
 	{ "receive", receive },
+	{ "receive_with_bad_key", receive_with_bad_key },
 	{ "poll", poll_one },
 	{ "arm", arm },
 	{ "cq_event", cq_event },
