@@ -76,8 +76,9 @@ def test_perftest(fabric: Fabric, test: str) -> None:
     assert len(perftest.results(fabric.launcher(), f"{test} {FEW}")) == 1
 
 
-def test_rdma_core_tests_of_the_core_verbs_pass(fabric: Fabric) -> None:
-    text = launch.output([*fabric.launcher(), str(launch.TOOLS / "verbs-suite"),
+@pytest.mark.parametrize("options", [[], ["--wire"]], ids=["local", "wire"])
+def test_rdma_core_tests_of_the_core_verbs_pass(fabric: Fabric, options: list[str]) -> None:
+    text = launch.output([*fabric.launcher(*options), str(launch.TOOLS / "verbs-suite"),
                           "--expect", str(CORE_TESTS)], SUITE_LIMIT_S)
     assert f"{len(CORE_TESTS.read_text().split())} passed, 0 failed, 0 skipped" in text
 
