@@ -1,6 +1,7 @@
 """Find the build, and run commands and server-client pairs that never outlive their caller."""
 import contextlib
 import os
+import re
 import shlex
 import signal
 import socket
@@ -15,7 +16,10 @@ TOOLS = Path(__file__).resolve().parent
 BUILD = Path(os.environ.get("UROCE_BUILD", TOOLS.parent / "build")).resolve()
 UROCE = BUILD / "bin/uroce"
 LIMIT_S = 120.0
+LISTEN_LIMIT_S = 20
 TCP_LISTEN = "0A"
+# What rping, ucmatose, udaddy and perftest say to a bad service id, or an unsupported one for UD.
+NOBODY_LISTENS = r"REJECTED, error:? 8|UNREACHABLE, error: 1\b|Unexpected CM event bl blka 8"
 SERVER_ADDRESS = "10.78.0.1"  # Under tools/two-hosts.
 
 
@@ -104,6 +108,18 @@ def listens(server: Job, port: int) -> bool:
                 if state == TCP_LISTEN and local.endswith(f":{port:04X}"):
                     return True
     return False
+
+
+def once_accepted(run_client: Callable[[], str]) -> str:
+    """Nothing shows when an rdma_cm server listens, so run its client until it is not refused."""
+    deadline = time.monotonic() + LISTEN_LIMIT_S
+    while True:
+        try:
+            return run_client()
+        except Failed as failure:
+            if time.monotonic() > deadline or not re.search(NOBODY_LISTENS, str(failure)):
+                raise
+        time.sleep(0.05)
 
 
 def run_pair(command: Sequence[str], limit_s: float = LIMIT_S) -> tuple[str, str]:
