@@ -118,6 +118,8 @@ static void withdraw(struct fabric *fabric, const struct member *member)
 
 void fabric_remove(struct fabric *fabric, struct member *member)
 {
+	if (member->process)
+		wire_execute_testaments(fabric, member);
 	line_close(fabric, member);
 	if (member->process)
 		withdraw(fabric, member);

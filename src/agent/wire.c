@@ -4,12 +4,14 @@
 #include <linux/filter.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "agent/manager.h"
 #include "base/fd.h"
 #include "base/ip.h"
 #include "carrier/bypass.h"
 #include "carrier/udp.h"
+#include "transport/testament.h"
 
 #define BTH_QPN_WORD 4
 #define BYPASS_BUFFER_BYTES (4 << 20)
@@ -78,10 +80,20 @@ static enum drop_reason fan_out(struct fabric *fabric, const struct envelope *en
 	return count ? DROP_NONE : DROP_UNKNOWN_QP;
 }
 
+/* Any user can send to the private port, but only this fabric can send from it. */
+static bool is_intruder(struct fabric *fabric, const struct envelope *envelope)
+{
+	return envelope->destination_port && envelope->destination_port == fabric->private_port &&
+	       (envelope->source_port != fabric->private_port ||
+		!endpoint_find(fabric, &envelope->source, true));
+}
+
 static enum drop_reason route(struct fabric *fabric, const struct envelope *envelope,
 			      const struct packet *packet, uint32_t qpn, const uint8_t *bytes,
 			      size_t length)
 {
+	if (is_intruder(fabric, envelope))
+		return DROP_WRONG_ADDRESS;
 	if (qpn == CM_QPN)
 		return manager_receive(fabric, envelope, packet);
 	if (qpn == MULTICAST_QPN)
@@ -360,6 +372,30 @@ int wire_send(struct fabric *fabric, const struct envelope *envelope, const stru
 	packet_write(envelope, 0, packet, bytes);
 	return udp_send(&endpoint->socket, envelope, &(struct train){ bytes, length, length }, 1,
 			false);
+}
+
+void wire_execute_testaments(struct fabric *fabric, const struct member *member)
+{
+	struct testament testaments[TESTAMENTS];
+	int fd = member->fds[MEMBER_SEGMENT];
+	segment_ref ref = 0;
+
+	if (pread(fd, &ref, sizeof(ref), offsetof(struct peer_root, testaments)) < 0 || !ref ||
+	    pread(fd, testaments, sizeof(testaments), (off_t)segment_offset(ref)) !=
+		    sizeof(testaments))
+		return;
+	for (const struct testament *will = testaments; will < testaments + TESTAMENTS; will++) {
+		struct packet ack = {
+			.opcode = PACKET_RC | PACKET_ACK,
+			.qpn = will->peer_qpn,
+			.psn = will->psn,
+			.syndrome = SYNDROME_ACK_NO_CREDITS,
+			.msn = will->msn,
+		};
+
+		if (will->qpn)
+			wire_send(fabric, &will->envelope, &ack);
+	}
 }
 
 void wire_destroy(struct fabric *fabric)

@@ -32,4 +32,7 @@ void wire_forget(struct fabric *fabric, uint32_t process);
 /* Sends from the socket that the envelope's source and source port name. */
 int wire_send(struct fabric *fabric, const struct envelope *envelope, const struct packet *packet);
 
+/* Sends the ACKs that a process may have owed when it ended. See transport/testament.h. */
+void wire_execute_testaments(struct fabric *fabric, const struct member *member);
+
 void wire_destroy(struct fabric *fabric);

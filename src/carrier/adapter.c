@@ -164,18 +164,6 @@ static void adapter_free_if_unused(struct adapter *adapter)
 	free(adapter);
 }
 
-/* A program that exits without closing the device still owes its peers the ACKs that are held. */
-__attribute__((destructor)) static void before_exit(void)
-{
-	if (pthread_mutex_trylock(&adapters_lock))
-		return;
-	list_for_each(struct adapter, adapter, &adapters, node) {
-		if (!adapter->nic.inherited)
-			wire_release_acks(adapter);
-	}
-	pthread_mutex_unlock(&adapters_lock);
-}
-
 static void before_fork(void)
 {
 	pthread_mutex_lock(&adapters_lock);

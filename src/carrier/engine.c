@@ -83,11 +83,11 @@ static void *engine_main(void *argument)
 	struct adapter *adapter = argument;
 	struct nic *nic = &adapter->nic;
 	struct pollfd sources[SOURCES + WIRE_SOCKETS_MAX] = {
-		[SOURCE_DOORBELL] = { nic->self->doorbell, POLLIN },
-		[SOURCE_TIMERS] = { nic->timers.fd, POLLIN },
-		[SOURCE_AGENT] = { adapter->membership.socket, POLLRDHUP },
-		[SOURCE_ADDRESSES] = { adapter->address_watch, POLLIN },
-		[SOURCE_BYPASS] = { adapter->membership.bypass, POLLIN },
+		[SOURCE_DOORBELL] = { nic->self->doorbell, POLLIN, 0 },
+		[SOURCE_TIMERS] = { nic->timers.fd, POLLIN, 0 },
+		[SOURCE_AGENT] = { adapter->membership.socket, POLLRDHUP, 0 },
+		[SOURCE_ADDRESSES] = { adapter->address_watch, POLLIN, 0 },
+		[SOURCE_BYPASS] = { adapter->membership.bypass, POLLIN, 0 },
 	};
 
 	pthread_setname_np(pthread_self(), "uroce");

@@ -29,6 +29,7 @@ void wire_close_sockets(struct adapter *adapter)
 	spin_lock(&wire->driver_lock);
 	for (uint32_t count = atomic_exchange(&wire->socket_count, 0); count; count--)
 		fd_close(wire->sockets[count - 1].fd);
+	wire->is_polled = false;
 	spin_unlock(&wire->driver_lock);
 }
 
@@ -86,8 +87,8 @@ bool wire_is_needed(struct adapter *adapter, uint32_t qpn)
 	return adapter->needs_wire || (owner && directory->needs_wire[owner % PROCESS_SLOTS]);
 }
 
-static const struct udp_socket *find_socket(struct wire *wire, const struct in6_addr *address,
-					    bool is_private)
+const struct udp_socket *wire_find_socket(struct wire *wire, const struct in6_addr *address,
+					  bool is_private)
 {
 	for (uint32_t i = 0; i < wire->socket_count; i++) {
 		const struct udp_socket *socket = &wire->sockets[i];
@@ -130,11 +131,11 @@ static int need_socket(struct adapter *adapter, const struct in6_addr *address, 
 {
 	struct wire *wire = &adapter->wire;
 
-	if (likely(find_socket(wire, address, is_private)))
+	if (likely(wire_find_socket(wire, address, is_private)))
 		return 0;
 	pthread_mutex_lock(&wire->sockets_lock);
 
-	int error = find_socket(wire, address, is_private)
+	int error = wire_find_socket(wire, address, is_private)
 			    ? 0
 			    : add_socket(adapter, address, is_private);
 
@@ -168,7 +169,8 @@ static int find_route(struct adapter *adapter, const struct path *path, bool is_
 	if (error)
 		return error;
 
-	const struct udp_socket *socket = find_socket(&adapter->wire, &path->source, is_private);
+	const struct udp_socket *socket =
+		wire_find_socket(&adapter->wire, &path->source, is_private);
 
 	*route = (struct route){ envelope_of(path, socket->port), socket };
 	return 0;
@@ -181,6 +183,19 @@ static int prepare_for_datagrams(struct adapter *adapter)
 	int error = adapter->nic.settings.network ? need_socket(adapter, address, false) : 0;
 
 	return !error && adapter->needs_wire ? need_socket(adapter, address, true) : error;
+}
+
+/* Makes what the end of a connection needs, since that must not fail. NULL for lack of memory. */
+static struct testament *prepare_for_parting(struct adapter *adapter)
+{
+	struct wire *wire = &adapter->wire;
+	struct peer *self = adapter->nic.self;
+
+	wire->parting_bench = wire->parting_bench ?: bench_create(adapter);
+	if (wire->parting_bench && !self->root->testaments)
+		segment_alloc(&self->segment, TESTAMENTS * sizeof(struct testament),
+			      &self->root->testaments);
+	return peer_at(self, self->root->testaments);
 }
 
 int wire_connect(struct qp *qp, const struct ibv_qp_attr *attr, const struct path *path)
@@ -201,16 +216,13 @@ int wire_connect(struct qp *qp, const struct ibv_qp_attr *attr, const struct pat
 	if (error)
 		return error;
 	if (!qp->connection) {
-		struct wire *wire = &adapter->wire;
-
-		wire->parting_bench = wire->parting_bench ?: bench_create(adapter);
-
-		struct connection *connection =
-			wire->parting_bench ? calloc(1, sizeof(*connection)) : NULL;
+		struct testament *testaments = prepare_for_parting(adapter);
+		struct connection *connection = testaments ? calloc(1, sizeof(*connection)) : NULL;
 
 		if (!connection)
 			return -ENOMEM;
 		connection->route = route;
+		connection->testament = &testaments[qp->ibv.qp_num % TESTAMENTS];
 		connection->timer.expire = wire_expire_connection;
 		port_connect(&adapter->wire.port, qp, connection, attr->rq_psn);
 	}
@@ -253,7 +265,7 @@ static bool must_wait(struct adapter *adapter, const struct route *route, uint32
 	if (envelope->source_port == ROCE_PORT ||
 	    !adapter->nic.self->root->qp_blocks[qpn / QPN_BLOCK_SIZE])
 		return false;
-	return udp_is_filling(find_socket(&adapter->wire, &envelope->destination, true));
+	return udp_is_filling(wire_find_socket(&adapter->wire, &envelope->destination, true));
 }
 
 void wire_transmit(struct qp *qp, struct attempt *attempt)

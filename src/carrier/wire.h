@@ -29,6 +29,7 @@ struct wire {
 	struct spinlock driver_lock;
 	struct bench *bench;
 	uint8_t *buffers;
+	bool is_streaming; /* The last look at a socket found something. */
 	uint32_t busiest; /* The socket that had packets last. */
 	struct timer timer;
 
@@ -53,6 +54,10 @@ int wire_listen(struct adapter *adapter);
 /* Once no QP can send. */
 void wire_close_sockets(struct adapter *adapter);
 void wire_destroy(struct adapter *adapter);
+
+/* NULL if the process has not needed that one yet. */
+const struct udp_socket *wire_find_socket(struct wire *wire, const struct in6_addr *address,
+					  bool is_private);
 
 /* Whether traffic with that QP of this host must travel as packets. */
 bool wire_is_needed(struct adapter *adapter, uint32_t qpn);
@@ -84,6 +89,3 @@ unsigned int wire_watch(struct adapter *adapter, struct pollfd sockets[WIRE_SOCK
 /* For the engine, each time that it wakes, without nic->lock. */
 void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned int count,
 		bool has_bypassed);
-
-/* The process is about to exit. */
-void wire_release_acks(struct adapter *adapter);

@@ -48,6 +48,14 @@ static void end_driving(struct adapter *adapter, struct workspace *workspace)
 	spin_unlock(&wire->driver_lock);
 }
 
+/* Any user can send to the private port, but only this fabric can send from it. */
+static bool is_known_sender(struct wire *wire, const struct envelope *envelope)
+{
+	return envelope->destination_port == ROCE_PORT ||
+	       (envelope->source_port == envelope->destination_port &&
+		wire_find_socket(wire, &envelope->source, true));
+}
+
 static enum drop_reason receive_packet(struct adapter *adapter, struct workspace *workspace,
 				       const struct envelope *envelope, const uint8_t *bytes,
 				       size_t length)
@@ -57,11 +65,13 @@ static enum drop_reason receive_packet(struct adapter *adapter, struct workspace
 
 	if (unlikely(reason))
 		return reason;
-	if (likely(adapter->nic.self->root->qp_blocks[packet.qpn / QPN_BLOCK_SIZE])) {
+	if (likely(adapter->nic.self->root->qp_blocks[packet.qpn / QPN_BLOCK_SIZE] &&
+		   is_known_sender(&adapter->wire, envelope))) {
 		port_receive(&adapter->wire.port, workspace, envelope, packet.qpn, &packet);
 		return DROP_NONE;
 	}
-	/* The kernel has joined it to a train that began with one of ours. */
+	/* The agent knows the other senders, and whose a packet is that came in one of our trains.
+	 */
 	return bypass_send(adapter->membership.bypass, envelope, packet.qpn, bytes, length)
 		       ? DROP_NONE
 		       : DROP_BUSY;
@@ -71,7 +81,9 @@ static bool receive_from(struct adapter *adapter, struct workspace *workspace, u
 {
 	struct wire *wire = &adapter->wire;
 	struct udp_arrival arrivals[UDP_BATCH];
-	unsigned int count = udp_receive(&wire->sockets[index], wire->buffers, arrivals, UDP_BATCH);
+	/* Asking for more than one costs a second look, which would delay a lone packet. */
+	unsigned int count = udp_receive(&wire->sockets[index], wire->buffers, arrivals,
+					 wire->is_streaming ? UDP_BATCH : 1);
 
 	for (unsigned int i = 0; i < count; i++) {
 		const struct train *train = &arrivals[i].train;
@@ -87,6 +99,7 @@ static bool receive_from(struct adapter *adapter, struct workspace *workspace, u
 			offset += length;
 		} while (offset < train->length);
 	}
+	wire->is_streaming = count;
 	if (count)
 		wire->busiest = index;
 	return count;
@@ -162,7 +175,7 @@ unsigned int wire_watch(struct adapter *adapter, struct pollfd sockets[WIRE_SOCK
 			uint64_t *sleep_ns)
 {
 	struct wire *wire = &adapter->wire;
-	bool is_polled = wire->is_polled;
+	bool is_polled = wire->is_polled && wire->socket_count;
 	uint32_t count = is_polled ? 0 : wire->socket_count;
 
 	*sleep_ns = is_polled ? POLL_CHECK_NS : NEVER_NS;
@@ -235,32 +248,15 @@ void wire_expire_connection(struct timer *timer)
 	end_driving(adapter, workspace);
 }
 
-static void release_acks(struct adapter *adapter)
-{
-	struct workspace *workspace = begin_driving(adapter);
-
-	if (workspace)
-		port_release_acks(&adapter->wire.port, workspace);
-	end_driving(adapter, workspace);
-}
-
 void wire_expire(struct timer *timer)
 {
 	struct adapter *adapter = container_of(timer, struct adapter, wire.timer);
 
 	spin_lock(&adapter->wire.driver_lock);
-	release_acks(adapter);
-}
 
-/* It gives up on a driver that does not let go: this very thread may be it, in a signal handler. */
-void wire_release_acks(struct adapter *adapter)
-{
-	for (unsigned int round = 0; adapter->wire.socket_count && round < 2 * BACKOFF_SPIN_ROUNDS;
-	     round++) {
-		if (spin_trylock(&adapter->wire.driver_lock)) {
-			release_acks(adapter);
-			return;
-		}
-		backoff_wait(round);
-	}
+	struct workspace *workspace = begin_driving(adapter);
+
+	if (workspace)
+		port_release_acks(&adapter->wire.port, workspace);
+	end_driving(adapter, workspace);
 }

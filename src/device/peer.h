@@ -28,6 +28,7 @@ struct peer_root {
 	int32_t pid;
 	uint64_t guard_address;
 	uint64_t guard_cookie;
+	segment_ref testaments; /* See transport/testament.h. */
 
 	cache_aligned _Atomic uint64_t epoch;
 	_Atomic segment_ref visitors;

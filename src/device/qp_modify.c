@@ -136,7 +136,7 @@ static bool is_in_range(const struct ibv_qp_attr *attr, int mask)
 	return attr->path_mtu <= IBV_MTU_4096 && !attr->pkey_index && !attr->alt_pkey_index &&
 	       attr->timeout <= TIMER_CODE_MAX && attr->alt_timeout <= TIMER_CODE_MAX &&
 	       attr->min_rnr_timer <= TIMER_CODE_MAX && attr->retry_cnt <= RETRY_COUNT_MAX &&
-	       attr->rnr_retry <= RETRY_COUNT_MAX && attr->max_rd_atomic <= MAX_RD_ATOMIC &&
+	       attr->rnr_retry <= RETRY_COUNT_MAX && attr->max_rd_atomic <= MAX_INITIATOR_DEPTH &&
 	       attr->max_dest_rd_atomic <= MAX_RD_ATOMIC && attr->dest_qp_num <= QPN_MASK &&
 	       attr->path_mig_state <= IBV_MIG_ARMED;
 }

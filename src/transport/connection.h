@@ -7,6 +7,7 @@
 #pragma once
 
 #include "device/qp.h"
+#include "transport/testament.h"
 #include "transport/workspace.h"
 
 /* The requester's half. In order: head_psn, unacknowledged_psn, next_psn, furthest_psn. */
@@ -65,6 +66,7 @@ struct receiver {
 	uint32_t msn;
 	bool is_silent; /* It has sent a NAK, and ignores gaps until expected_psn comes. */
 	bool has_seen_loss;
+	bool has_large_rides;
 
 	uint32_t message; /* IS_SEND or IS_WRITE between a first and a last packet, else zero. */
 	uint32_t offset;
@@ -84,6 +86,7 @@ struct receiver {
 struct connection {
 	struct qp *qp;
 	struct route route;
+	struct testament *testament; /* Other connections may share it. */
 	struct sender sender;
 	struct receiver receiver;
 	bool has_replied; /* It has sent a request since the last one came. */

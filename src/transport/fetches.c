@@ -189,6 +189,7 @@ enum drop_reason fetches_accept(struct workspace *workspace, struct qp *qp,
 	uint64_t found = 0;
 	enum verdict verdict = receiver_admit(workspace, qp, packet, opcode_of(packet));
 
+	receiver_place_rides(qp);
 	if (!verdict && !has_right_length(packet))
 		verdict = VERDICT_BAD_LENGTH;
 	/* Soft-RoCE rounds its own depth up. */
@@ -207,6 +208,7 @@ enum drop_reason fetches_accept(struct workspace *workspace, struct qp *qp,
 	receiver->expected_psn += is_read ? packets_for(qp, packet->length) : 1;
 	receiver->after_fetches_psn = receiver->expected_psn;
 	receiver->owes_answer = false; /* The response acknowledges all that came before. */
+	testament_revoke(qp->connection->testament, qp->ibv.qp_num);
 	receiver->fetch_total++;
 	*fetch_at(receiver, 0) = (struct fetch){
 		.operation = packet_operation(packet),

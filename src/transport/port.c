@@ -72,11 +72,14 @@ static uint32_t take_turn(struct port *port, struct qp *qp, bool is_next, uint64
 	struct window *window = connection->window;
 	uint32_t cost = max_u64(qp_mtu_bytes(qp), PACKET_COST_MIN_BYTES);
 	bool has_work = sender_has_work(qp);
+	/* Probes are free, or a few QPs whose peers are gone would keep the window shut. */
+	uint32_t in_flight =
+		sender->mode == SENDER_PROBING ? 0 : sender->next_psn - sender->unacknowledged_psn;
 	uint32_t packets = 0;
 
 	spin_lock(&port->lock);
 	window_learn(window, &sender->feedback, cost, now_ns);
-	charge(connection, (uint64_t)(sender->next_psn - sender->unacknowledged_psn) * cost);
+	charge(connection, (uint64_t)in_flight * cost);
 	connection->patience_ns = window_patience_ns(window);
 	if (has_work && sender->mode == SENDER_PROBING) {
 		packets = 1;
@@ -153,8 +156,12 @@ static bool is_reliable(const struct qp *qp)
 
 static void commit(struct workspace *workspace, struct qp *qp)
 {
-	if (workspace->stage.bytes)
-		(workspace->stage.is_response ? sender_commit : receiver_commit)(workspace, qp);
+	if (!workspace->stage.bytes)
+		return;
+	if (workspace->stage.is_response)
+		sender_commit(workspace, qp);
+	else
+		receiver_commit(workspace, qp);
 }
 
 /* Ends the driver's work on a QP, and unlocks it. */

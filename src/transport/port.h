@@ -34,7 +34,8 @@ void port_init(struct port *port, struct nic *nic,
 
 /* For any thread, under the QP's lock. */
 
-/* Puts @qp on the wire, with @connection, which is all zero but for its route and timer. */
+/* Puts @qp on the wire, with @connection, which is all zero but for its route, testament and timer.
+ */
 void port_connect(struct port *port, struct qp *qp, struct connection *connection, uint32_t rq_psn);
 
 /* The QP is entering ERR or RESET. Afterwards the driver should call port_finish(). */

@@ -1,7 +1,12 @@
 #include "transport/receiver.h"
 
+#include "device/cq.h"
+
 /* A program that closes as soon as it has its data would otherwise leave a lossy peer retrying. */
 #define LAST_ACK_COPIES 3
+
+/* Of READ responses that go before a fatal NAK, unpaced. */
+#define LAST_TURNS 16
 
 void receiver_init(struct receiver *receiver, uint32_t psn)
 {
@@ -59,6 +64,7 @@ void receiver_stop(struct workspace *workspace, struct qp *qp)
 	receiver_answer(workspace, qp);
 	receiver->owes_answer = false;
 	receiver->resume_ns = 0;
+	testament_revoke(qp->connection->testament, qp->ibv.qp_num);
 }
 
 static uint8_t syndrome_of(enum ibv_wc_status status)
@@ -81,8 +87,9 @@ enum drop_reason receiver_refuse(struct workspace *workspace, struct qp *qp, enu
 	}
 	/* A NAK that passed the responses to earlier READs would be taken for a sign of their loss.
 	 */
-	while (receiver->resume_ns && qp->shared->is_serving)
+	for (int turn = 0; turn < LAST_TURNS && receiver->resume_ns; turn++)
 		fetches_serve(workspace, qp);
+	receiver->resume_ns = 0;
 	if (!qp->shared->is_serving)
 		return DROP_WRONG_STATE;
 
@@ -90,7 +97,8 @@ enum drop_reason receiver_refuse(struct workspace *workspace, struct qp *qp, enu
 		responder_refuse(&workspace->visit, qp->shared, &receiver->admission, verdict);
 
 	forget_message(workspace, receiver);
-	if (is_reliable) {
+	testament_revoke(qp->connection->testament, qp->ibv.qp_num);
+	if (is_reliable && status) {
 		owe(receiver, syndrome_of(status), psn);
 		receiver_answer(workspace, qp);
 	}
@@ -112,6 +120,13 @@ enum verdict receiver_admit(struct workspace *workspace, struct qp *qp, const st
 	return responder_begin(&workspace->visit, qp->shared, admission);
 }
 
+void receiver_place_rides(struct qp *qp)
+{
+	if (unlikely(qp->connection->receiver.has_large_rides))
+		cq_place_payloads(to_cq(qp->ibv.recv_cq));
+	qp->connection->receiver.has_large_rides = false;
+}
+
 enum verdict receiver_move(struct workspace *workspace, struct qp *qp, struct admission *admission,
 			   uint32_t offset, uint32_t bytes, unsigned int flags)
 {
@@ -126,39 +141,41 @@ enum verdict receiver_move(struct workspace *workspace, struct qp *qp, struct ad
 	return verdict;
 }
 
-/* A small SEND is copied by the processor, as when it rides on the local carrier. */
-static unsigned int placement_flags(const struct qp *qp, const struct request *request)
+static enum verdict place_staged(struct workspace *workspace, struct qp *qp)
 {
-	bool is_small =
-		!request->op->remote_access && request->length <= RIDE_MAX_BYTES + GRH_BYTES;
-
-	return MOVE_TO_MEMORY | (is_small && qp->takes_rides ? MOVE_BY_PROCESSOR : 0);
-}
-
-static bool commit(struct workspace *workspace, struct qp *qp, bool is_whole_message)
-{
-	struct receiver *receiver = &qp->connection->receiver;
-	struct request *request = &receiver->admission.request;
+	struct connection *connection = qp->connection;
 	struct stage stage = workspace->stage;
 
 	workspace->stage.bytes = 0;
-	/* The length of a SEND is known only as far as it has come. */
-	if (receiver->message == IS_SEND)
-		request->length = receiver->offset;
-
-	bool is_small = is_whole_message && request->length <= RIDE_MAX_BYTES;
-	enum verdict verdict =
-		receiver_move(workspace, qp, &receiver->admission, stage.offset, stage.bytes,
-			      is_small ? placement_flags(qp, request) : MOVE_TO_MEMORY);
-
-	if (verdict)
-		receiver_refuse(workspace, qp, verdict, stage.first_psn);
-	return !verdict;
+	receiver_place_rides(qp);
+	return receiver_move(workspace, qp, &connection->receiver.admission, stage.offset,
+			     stage.bytes, MOVE_TO_MEMORY);
 }
 
-bool receiver_commit(struct workspace *workspace, struct qp *qp)
+void receiver_commit(struct workspace *workspace, struct qp *qp)
 {
-	return commit(workspace, qp, false);
+	uint32_t psn = workspace->stage.next_psn - 1;
+	enum verdict verdict = place_staged(workspace, qp);
+
+	if (verdict)
+		receiver_refuse(workspace, qp, verdict, psn);
+}
+
+/* Completes a SEND that is whole in the bounce buffer, and leaves it for the poll to place. */
+static enum verdict ride(struct workspace *workspace, struct qp *qp, struct admission *admission)
+{
+	struct visit *visit = workspace_visit(workspace);
+	struct iovec payload = { workspace->bounce, admission->request.length };
+	struct iovec pieces[MAX_SGE];
+	unsigned int count;
+	enum verdict verdict = responder_reach(visit, qp->shared, admission, pieces, &count);
+
+	if (!verdict && !workspace_confirm(workspace))
+		verdict = VERDICT_BAD_RECEIVE;
+	if (!verdict && !responder_deliver(visit, qp->shared, admission, &payload))
+		verdict = VERDICT_SILENCE;
+	visit_end(visit);
+	return verdict;
 }
 
 static bool has_right_length(const struct qp *qp, const struct packet *packet)
@@ -212,6 +229,43 @@ static void describe_end(struct request *request, const struct packet *packet)
 				(packet->traits & HAS_IMMEDIATE ? ENTRY_IMMEDIATE : 0);
 }
 
+/* Before the program can learn of the message, and perhaps end at once. */
+static void bequeath_ack(const struct qp *qp)
+{
+	const struct connection *connection = qp->connection;
+	struct testament *testament = connection->testament;
+
+	if (qp->ibv.qp_type != IBV_QPT_RC)
+		return;
+	store_release(&testament->qpn, 0);
+	testament->envelope = connection->route.envelope;
+	testament->peer_qpn = qp->attr.dest_qp_num;
+	testament->psn = connection->receiver.expected_psn;
+	testament->msn = connection->receiver.msn + 1;
+	store_release(&testament->qpn, qp->ibv.qp_num);
+}
+
+static enum verdict end_message(struct workspace *workspace, struct qp *qp,
+				const struct packet *packet)
+{
+	struct receiver *receiver = &qp->connection->receiver;
+	struct admission *admission = &receiver->admission;
+	bool rides = receiver->message == IS_SEND && !workspace->stage.offset &&
+		     receiver->offset <= RIDE_MAX_BYTES && qp->takes_rides;
+	enum verdict verdict = rides ? VERDICT_ADMITTED : place_staged(workspace, qp);
+
+	if (verdict)
+		return verdict;
+	describe_end(&admission->request, packet);
+	bequeath_ack(qp);
+	if (rides) {
+		receiver->has_large_rides |= receiver->offset > RIDE_UNORDERED_BYTES;
+		return ride(workspace, qp, admission);
+	}
+	return responder_deliver(&workspace->visit, qp->shared, admission, NULL) ? VERDICT_ADMITTED
+										 : VERDICT_SILENCE;
+}
+
 static enum drop_reason take_payload(struct workspace *workspace, struct qp *qp,
 				     const struct packet *packet)
 {
@@ -219,14 +273,16 @@ static enum drop_reason take_payload(struct workspace *workspace, struct qp *qp,
 	enum verdict verdict = admit_packet(workspace, qp, packet);
 
 	if (verdict)
-		return receiver_refuse(workspace, qp, verdict, packet->psn);
+		return receiver_refuse(workspace, qp, verdict, receiver->expected_psn);
 	workspace_stage(workspace, packet, receiver->offset);
 	receiver->offset += packet->payload_bytes;
+	/* The length of a SEND is known only as far as it has come. */
+	if (receiver->message == IS_SEND)
+		receiver->admission.request.length = receiver->offset;
 	if (packet->traits & ENDS_MESSAGE) {
-		if (!commit(workspace, qp, !workspace->stage.offset))
-			return DROP_REFUSED;
-		describe_end(&receiver->admission.request, packet);
-		responder_deliver(&workspace->visit, qp->shared, &receiver->admission, NULL);
+		verdict = end_message(workspace, qp, packet);
+		if (verdict)
+			return receiver_refuse(workspace, qp, verdict, receiver->expected_psn);
 		forget_message(workspace, receiver);
 		receiver->msn++;
 	}
@@ -311,6 +367,17 @@ enum drop_reason receiver_on_request(struct workspace *workspace, struct qp *qp,
 	return reason;
 }
 
+static enum verdict place_datagram(struct workspace *workspace, struct qp *qp,
+				   struct admission *admission)
+{
+	enum verdict verdict = receiver_move(workspace, qp, admission, 0, admission->request.length,
+					     MOVE_TO_MEMORY);
+
+	if (!verdict && !responder_deliver(&workspace->visit, qp->shared, admission, NULL))
+		verdict = VERDICT_SILENCE;
+	return verdict;
+}
+
 enum drop_reason receiver_on_datagram(struct workspace *workspace, struct qp *qp,
 				      const struct envelope *envelope, const struct packet *packet)
 {
@@ -344,14 +411,10 @@ enum drop_reason receiver_on_datagram(struct workspace *workspace, struct qp *qp
 	enum verdict verdict = responder_begin(&workspace->visit, qp->shared, &admission);
 
 	if (!verdict)
-		verdict = receiver_move(workspace, qp, &admission, 0, admission.request.length,
-					placement_flags(qp, &admission.request));
-	if (verdict) {
-		responder_refuse(&workspace->visit, qp->shared, &admission, verdict);
-		return verdict == VERDICT_NO_RECEIVE ? DROP_NO_RECEIVE : DROP_REFUSED;
-	}
-	if (responder_deliver(&workspace->visit, qp->shared, &admission, NULL))
+		verdict = qp->takes_rides ? ride(workspace, qp, &admission)
+					  : place_datagram(workspace, qp, &admission);
+	if (!verdict)
 		return DROP_NONE;
-	responder_withdraw(&workspace->visit, qp->shared, &admission);
-	return DROP_WRONG_STATE;
+	responder_refuse(&workspace->visit, qp->shared, &admission, verdict);
+	return verdict == VERDICT_NO_RECEIVE ? DROP_NO_RECEIVE : DROP_REFUSED;
 }

@@ -14,8 +14,8 @@ enum drop_reason receiver_on_request(struct workspace *workspace, struct qp *qp,
 enum drop_reason receiver_on_datagram(struct workspace *workspace, struct qp *qp,
 				      const struct envelope *envelope, const struct packet *packet);
 
-/* Places the payloads that are staged. False if the message has been refused. */
-bool receiver_commit(struct workspace *workspace, struct qp *qp);
+/* Places the payloads that are staged. */
+void receiver_commit(struct workspace *workspace, struct qp *qp);
 
 /* Sends the ACK or NAK that is owed, unless READ responses must go first. */
 void receiver_answer(struct workspace *workspace, struct qp *qp);
@@ -28,6 +28,9 @@ void receiver_stop(struct workspace *workspace, struct qp *qp);
 /* Starts the admission of a message with what its first packet says. */
 enum verdict receiver_admit(struct workspace *workspace, struct qp *qp, const struct packet *packet,
 			    enum ibv_wr_opcode opcode);
+
+/* Before a request reaches memory directly. The caller is in no visit. */
+void receiver_place_rides(struct qp *qp);
 
 /* Checks the keys of @admission, and moves that part of its memory to or from the bounce buffer. */
 enum verdict receiver_move(struct workspace *workspace, struct qp *qp, struct admission *admission,

@@ -77,7 +77,9 @@ bool sender_has_work(struct qp *qp)
 		return false;
 	/* The responder may have room for only the one READ that the program thinks it has posted.
 	 */
-	return !is_fetch(wqe) || (!is_under_way && sender->fetch_count < qp->attr.max_rd_atomic);
+	return !is_fetch(wqe) ||
+	       (!is_under_way &&
+		sender->fetch_count < min_u64(qp->attr.max_rd_atomic, MAX_RD_ATOMIC));
 }
 
 static void note_sent(struct workspace *workspace, struct qp *qp, uint32_t count, uint32_t total)
@@ -196,16 +198,10 @@ static bool acknowledge(struct workspace *workspace, struct qp *qp, uint32_t psn
 	return true;
 }
 
-static void retry(struct qp *qp, enum sender_mode mode)
+static void start_over(struct qp *qp, enum sender_mode mode)
 {
-	struct sender *sender = &qp->connection->sender;
-
-	if (sender->retries_used++ >= qp->attr.retry_cnt) {
-		requester_complete(qp, IBV_WC_RETRY_EXC_ERR);
-		return;
-	}
-	sender->deadline_ns = 0;
-	sender->probe_ns = 0;
+	qp->connection->sender.deadline_ns = 0;
+	qp->connection->sender.probe_ns = 0;
 	go_back(qp, mode);
 }
 
@@ -217,7 +213,7 @@ static void on_gap(struct qp *qp)
 	if (sender->mode != SENDER_FLOWING)
 		return;
 	sender->feedback.saw_loss = true;
-	retry(qp, SENDER_RECOVERING);
+	start_over(qp, SENDER_RECOVERING);
 }
 
 static void on_rnr(struct workspace *workspace, struct qp *qp, uint8_t timer_code)
@@ -231,10 +227,9 @@ static void on_rnr(struct workspace *workspace, struct qp *qp, uint8_t timer_cod
 		requester_complete(qp, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
-	go_back(qp, SENDER_AWAITING_RECEIVE);
+	start_over(qp, SENDER_AWAITING_RECEIVE);
 	sender->retries_used = 0;
 	sender->probes_sent = 0;
-	sender->probe_ns = 0;
 	sender->deadline_ns = workspace->now_ns + rnr_delay_ns(timer_code);
 }
 
@@ -378,11 +373,12 @@ void sender_on_deadline(struct qp *qp, uint64_t now_ns)
 
 	if (!is_sending(qp))
 		return;
-	if (has_expired && sender->mode == SENDER_AWAITING_RECEIVE) {
-		sender->deadline_ns = 0;
-		go_back(qp, SENDER_PROBING);
-	} else if (has_expired) {
-		retry(qp, SENDER_PROBING);
+	if (has_expired) {
+		if (sender->mode == SENDER_AWAITING_RECEIVE ||
+		    sender->retries_used++ < qp->attr.retry_cnt)
+			start_over(qp, SENDER_PROBING);
+		else
+			requester_complete(qp, IBV_WC_RETRY_EXC_ERR);
 	} else if (sender->probe_ns && now_ns >= sender->probe_ns) {
 		sender->feedback.saw_loss |= !sender->probes_sent;
 		sender->probes_sent += sender->probes_sent < PROBE_DOUBLINGS_MAX;

@@ -1,10 +1,10 @@
 /*
  * The requester's half of a connection: which packets to send, and what the answers mean.
  *
- * After a loss it goes back to the oldest packet that has not been acknowledged. It does so when a
- * response shows a gap, and when the QP's timeout expires; both spend a retry. Long before that
- * timeout it also probes with that one packet, which spends none, so that a loss at the end of a
- * burst costs milliseconds.
+ * After a loss it goes back to the oldest packet that has not been acknowledged: when a response
+ * shows a gap, and when the QP's timeout expires. Long before that timeout it also probes with that
+ * one packet, so that a loss at the end of a burst costs milliseconds. Only the timeout spends a
+ * retry, because the window causes losses of its own, on a network where a card would have none.
  *
  * A READ is asked for in parts, one at a time. That is how the window paces its responses.
  */

@@ -26,6 +26,13 @@ struct visit *workspace_visit(struct workspace *workspace)
 	return visit;
 }
 
+bool workspace_confirm(struct workspace *workspace)
+{
+	visit_declare(&workspace->visit);
+	full_fence();
+	return visit_holds(&workspace->visit);
+}
+
 bool workspace_move(struct workspace *workspace, const struct iovec *pieces, uint32_t offset,
 		    uint32_t bytes, unsigned int flags)
 {
@@ -36,20 +43,14 @@ bool workspace_move(struct workspace *workspace, const struct iovec *pieces, uin
 
 	if (!count)
 		return true;
-	visit_declare(&workspace->visit);
-	full_fence();
-	if (!visit_holds(&workspace->visit))
+	if (!workspace_confirm(workspace))
 		return false;
 	if (to_memory)
 		count += iovec_split_tail(&slice[count - 1]);
 	if (!(flags & MOVE_BY_PROCESSOR))
 		return workspace->ops->copy(workspace, slice, count, to_memory);
-
-	for (unsigned int i = 0; i < count; bounce += slice[i++].iov_len) {
-		atomic_thread_fence(memory_order_release);
-		memcpy(to_memory ? slice[i].iov_base : bounce,
-		       to_memory ? bounce : slice[i].iov_base, slice[i].iov_len);
-	}
+	for (unsigned int i = 0; i < count; i++)
+		bounce = mempcpy(bounce, slice[i].iov_base, slice[i].iov_len);
 	return true;
 }
 
@@ -69,7 +70,6 @@ void workspace_stage(struct workspace *workspace, const struct packet *packet, u
 
 	if (!stage->bytes) {
 		stage->offset = offset;
-		stage->first_psn = packet->psn;
 		stage->is_response = packet->traits & IS_RESPONSE;
 	}
 	memcpy(workspace->bounce + stage->bytes, packet->payload, packet->payload_bytes);

@@ -40,7 +40,6 @@ struct workspace_ops {
 struct stage {
 	uint32_t bytes;
 	uint32_t offset; /* Within the message. */
-	uint32_t first_psn;
 	uint32_t next_psn;
 	bool is_response;
 };
@@ -66,9 +65,14 @@ void workspace_init(struct workspace *workspace, const struct workspace_ops *ops
 /* Begins the visit in which keys are resolved and workspace_move() is called. */
 struct visit *workspace_visit(struct workspace *workspace);
 
+/* Whether the keys that the visit has resolved still hold. If so, they will until it ends. */
+bool workspace_confirm(struct workspace *workspace);
+
 enum move_flag {
 	MOVE_TO_MEMORY = 1 << 0,
-	MOVE_BY_PROCESSOR = 1 << 1, /* Saves the system call, and crashes on unmapped memory. */
+	MOVE_BY_PROCESSOR =
+		1
+		<< 1, /* From memory only. Saves the system call, and crashes on unmapped memory. */
 };
 
 /* Copies @bytes at @offset into @pieces. False if a key has gone or memory is not mapped. */

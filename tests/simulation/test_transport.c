@@ -27,6 +27,7 @@ struct plan {
 	uint32_t pattern; /* Where its content starts in `noise`. */
 	uint64_t counter_before;
 	bool is_signalled;
+	bool has_succeeded;
 	bool is_spent;
 };
 
@@ -171,18 +172,26 @@ static bool holds(const struct host *host, uint32_t offset, const struct plan *p
 	return memcmp(host->memory + offset, noise + plan->pattern, plan->bytes) == 0;
 }
 
+static void spend(struct host *host, uint32_t offset, struct plan *plan)
+{
+	memset(host->memory + offset, SPENT, plan->bytes);
+	plan->is_spent = true;
+}
+
 static void on_receive(struct end *end, const struct ibv_wc *wc)
 {
 	/* UC may lose whole messages, and its next one then takes the receive. */
 	uint32_t index =
 		is_reliable(end) ? next_needing_receive(end->peer, end->received) : wc->imm_data;
-	const struct plan *plan = &end->peer->plans[index];
+	struct plan *plan = &end->peer->plans[index];
 
 	check(index < end->peer->posted && wc->byte_len == plan->bytes);
 	check(is_reliable(end) ? wc->wr_id == index : index >= end->received);
 	check(op_of(plan)->has_immediate == !!(wc->wc_flags & IBV_WC_WITH_IMM));
 	check(!op_of(plan)->has_immediate || wc->imm_data == index);
 	check(plan->is_spent || holds(end->host, end->peer->plans[wc->wr_id].remote, plan));
+	if (is_reliable(end) && !op_of(plan)->remote_access)
+		spend(end->host, plan->remote, plan);
 	end->received = index + 1;
 }
 
@@ -192,14 +201,15 @@ static void on_success(struct end *end, struct plan *plan)
 	struct host *target = op->fetches ? end->host : end->peer->host;
 	uint32_t offset = op->fetches ? plan->local : plan->remote;
 
-	if (!is_reliable(end))
+	plan->has_succeeded = is_reliable(end);
+	/* A SEND need not be in its buffer until its receive is polled. */
+	if (!op->remote_access)
 		return;
 	if (op->remote_access == IBV_ACCESS_REMOTE_ATOMIC)
 		check(memcmp(target->memory + offset, &plan->counter_before, ATOMIC_BYTES) == 0);
 	else
 		check(holds(target, offset, plan));
-	memset(target->memory + offset, SPENT, plan->bytes);
-	plan->is_spent = true;
+	spend(target, offset, plan);
 }
 
 static void on_completion(struct end *end, const struct ibv_wc *wc)
@@ -356,7 +366,7 @@ static void check_outcome(const struct end *end)
 						: end->peer->host->memory + plan->remote;
 
 		check(!plan->is_spent || memcmp(memory, spent, plan->bytes) == 0);
-		check(!plan->is_spent || !op_of(plan)->takes_receive ||
+		check(!plan->has_succeeded || !op_of(plan)->takes_receive ||
 		      plan - end->plans < end->peer->received);
 	}
 	check(end->has_failed || memcmp(counter, &end->counter_total, ATOMIC_BYTES) == 0);

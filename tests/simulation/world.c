@@ -137,6 +137,7 @@ static int connect_qp(struct qp *qp, const struct ibv_qp_attr *attr, const struc
 	struct connection *connection = calloc(1, sizeof(*connection));
 
 	check(connection);
+	connection->testament = &host_of(qp)->testament;
 	connection->route.envelope = (struct envelope){
 		.source = path->source,
 		.destination = path->destination,

@@ -31,6 +31,7 @@ struct host {
 	struct workspace driver;
 	struct workspace poster;
 	struct workspace parting;
+	struct testament testament;
 	struct in6_addr address;
 };
 

@@ -50,7 +50,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 	attr->max_pd = MAX_PD;
 	attr->max_ah = MAX_AH;
 	attr->max_qp_rd_atom = MAX_RD_ATOMIC;
-	attr->max_qp_init_rd_atom = MAX_RD_ATOMIC;
+	attr->max_qp_init_rd_atom = MAX_INITIATOR_DEPTH;
 	attr->max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP;
 	attr->atomic_cap = IBV_ATOMIC_HCA;
 	attr->max_mcast_grp = MAX_MCAST_GROUPS;
