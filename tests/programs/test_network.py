@@ -87,8 +87,8 @@ def test_wire_opens_no_port_to_other_hosts(fabric: Fabric, hosts: TwoHosts) -> N
     launch.wait_until(lambda: udp_counter(host, "InErrors") + udp_counter(host, "NoPorts"),
                       "the kernel has refused the other host's packet")
     send_from(host, SERVER, pkey=0xffff)
-    launch.wait_until(lambda: "unknown_qp" in fabric.drops(host.entrance),
-                      "this host's packet is counted")
+    launch.wait_until(lambda: "wrong_address" in fabric.drops(host.entrance),
+                      "the packet of a stranger on this host is counted")
     assert "bad_pkey" not in fabric.drops(host.entrance)
 
 

@@ -487,12 +487,34 @@ def test_sequence_nak_goes_back_inside_a_message(wire: Wire) -> None:
     assert qp.statuses() == [Status.SUCCESS]
 
 
-def test_sequence_nak_spends_a_retry(wire: Wire) -> None:
+def test_sequence_nak_spends_no_retry(wire: Wire) -> None:
     qp, remote = wire.connect(retries=0)
     post(qp, Opcode.SEND, 8, count=2)
     remote.take_request(1)
     remote.answer(0, Syndrome.SEQUENCE)
-    assert qp.statuses() == [Status.RETRY_EXC_ERR]
+    remote.take_request(1)
+    remote.answer(1)
+    assert qp.statuses(2) == [Status.SUCCESS] * 2
+
+
+def test_silent_peers_leave_the_window_to_the_others(wire: Wire) -> None:
+    for _ in range(8):
+        silent, _ = wire.connect(timeout=0, psn=0x100000)
+        post(silent, Opcode.READ, 64 * MTU)
+    qp, remote = wire.connect()
+    post(qp, Opcode.WRITE, 8)
+    remote.take_first(lambda packet: packet.opcode == Op.WRITE_ONLY)
+    remote.answer(0)
+    assert qp.statuses() == [Status.SUCCESS]
+
+
+def test_agent_acknowledges_for_a_process_that_has_ended(wire: Wire) -> None:
+    qp, remote = wire.connect()
+    qp("receive", bytes=8, count=1)
+    remote.send(Op.SEND_ONLY, 0, WORD, wants_ack=False)
+    qp.take_receives(8)
+    wire.peer.kill()
+    remote.expect_answer(0)
 
 
 def test_rnr_naks_use_up_their_own_retries(wire: Wire) -> None:
