@@ -157,6 +157,7 @@ void cm_disconnect(struct cm *cm, struct cm_connection *connection, uint64_t now
 	} else if (connection->state == CM_ESTABLISHED) {
 		message.transaction = cm->ops->random(cm);
 		message.qpn = connection->remote_qpn;
+		cm_index_remove(cm, CM_BY_REMOTE_QPN, connection);
 		cm_send_until_answered(cm, connection, CM_DREQ_SENT, &message, now_ns);
 	} else if (connection->state == CM_DREQ_RECEIVED) {
 		message.type = CM_DREP;
@@ -172,12 +173,12 @@ static void say_goodbye(struct cm *cm, struct cm_connection *connection, uint64_
 		cm_give_up(cm, connection, now_ns);
 		break;
 	case CM_REQ_RECEIVED:
-	case CM_REP_SENT:
 	case CM_REP_RECEIVED:
 	case CM_SIDR_RECEIVED:
 		cm_reject(cm, connection, &(struct cm_message){ .reason = CM_REASON_CONSUMER },
 			  now_ns);
 		break;
+	case CM_REP_SENT: /* The peer may be established, and would not ask again for a lost REJ. */
 	case CM_ESTABLISHED:
 	case CM_DREQ_RECEIVED:
 		cm_disconnect(cm, connection, now_ns);
@@ -196,7 +197,11 @@ void cm_release(struct cm *cm, struct cm_connection *connection, uint64_t now_ns
 {
 	say_goodbye(cm, connection, now_ns);
 	connection->owner = NULL;
-	if (list_is_empty(&connection->timed_node) || connection->path.is_looped) {
+
+	bool awaits_answer = connection->state == CM_REP_SENT || connection->state == CM_DREQ_SENT;
+
+	if (list_is_empty(&connection->timed_node) ||
+	    (connection->path.is_looped && !awaits_answer)) {
 		cm_connection_free(cm, connection);
 		return;
 	}

@@ -78,6 +78,7 @@ struct cm_connection {
 	uint8_t peer_timeout; /* The code for how long the peer may take to answer. */
 	uint8_t retries;
 	uint8_t ack_timeout;
+	uint8_t misses; /* How often the peer has said that no one listens. */
 	bool is_promised; /* An MRA has come for the message that awaits its answer. */
 	bool wants_disconnect;
 

@@ -15,6 +15,8 @@
 /* Outlasts two of a peer's repeats. */
 #define REMEMBER_NS (10 * NS_PER_S)
 
+#define MISSES_MAX 3
+
 static uint64_t timeout_ns(uint8_t code)
 {
 	return UINT64_C(4096) << min_u64(max_u64(code, TIMEOUT_MIN), TIMEOUT_MAX);
@@ -176,6 +178,18 @@ void cm_wait_longer(struct cm_connection *connection, uint8_t timeout, uint64_t 
 	connection->is_promised = true;
 	connection->give_up_ns = max_u64(connection->give_up_ns,
 					 now_ns + (connection->retries + 1) * timeout_ns(timeout));
+}
+
+/*
+ * On hardware a client takes milliseconds to resolve a route and make a QP, and programs such as
+ * perftest count on their server listening by then. So a server gets some 150 ms to do that.
+ */
+bool cm_wait_for_listener(struct cm *cm, struct cm_connection *connection, uint64_t now_ns)
+{
+	if (connection->misses == MISSES_MAX)
+		return false;
+	set_deadline(cm, connection, now_ns + (TICK_NS << connection->misses++));
+	return true;
 }
 
 void cm_report(struct cm *cm, struct cm_connection *connection, enum cm_event event,

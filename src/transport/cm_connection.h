@@ -30,6 +30,9 @@ void cm_send_until_answered(struct cm *cm, struct cm_connection *connection, enu
 /* The peer has asked for the time that @timeout is the code of, for each try. */
 void cm_wait_longer(struct cm_connection *connection, uint8_t timeout, uint64_t now_ns);
 
+/* No one listens yet. Says whether the request will be tried again all the same. */
+bool cm_wait_for_listener(struct cm *cm, struct cm_connection *connection, uint64_t now_ns);
+
 /* Enters a state that has no deadline. */
 void cm_enter(struct cm_connection *connection, enum cm_state state);
 

@@ -184,7 +184,7 @@ static enum drop_reason receive_rej(const struct arrival *arrival, struct cm_con
 		cm_report(cm, connection, CM_EVENT_REJECTED, &arrival->message);
 		cm_close(cm, connection, NULL, arrival->now_ns);
 		return DROP_NONE;
-	case CM_ESTABLISHED: /* The peer went away before it had the RTU. */
+	case CM_ESTABLISHED: /* The peer gave up, or went away, before it had the RTU. */
 	case CM_DREQ_SENT:
 		cm_report(cm, connection, CM_EVENT_DISCONNECTED, &arrival->message);
 		cm_enter_time_wait(cm, connection, arrival->now_ns);
@@ -283,6 +283,14 @@ static enum drop_reason receive_last_word(const struct arrival *arrival,
 	return DROP_NONE;
 }
 
+static bool misses_listener(const struct cm_message *answer, const struct cm_connection *connection)
+{
+	if (connection->state == CM_SIDR_SENT)
+		return answer->type == CM_SIDR_REP && answer->reason == CM_SIDR_UNSUPPORTED;
+	return connection->state == CM_REQ_SENT && answer->type == CM_REJ &&
+	       answer->reason == CM_REASON_BAD_SERVICE;
+}
+
 enum drop_reason cm_receive(struct cm *cm, const struct cm_path *path, const uint8_t *bytes,
 			    size_t length, uint64_t now_ns)
 {
@@ -305,6 +313,9 @@ enum drop_reason cm_receive(struct cm *cm, const struct cm_path *path, const uin
 		return connection ? receive_dreq(&arrival, connection) : confirm_dreq(&arrival);
 	if (!connection)
 		return DROP_STRAY_RESPONSE;
+	if (misses_listener(&arrival.message, connection) &&
+	    cm_wait_for_listener(cm, connection, now_ns))
+		return DROP_NONE;
 	if (type == CM_MRA)
 		return receive_mra(&arrival, connection);
 	return (type == CM_REJ ? receive_rej : receive_last_word)(&arrival, connection);

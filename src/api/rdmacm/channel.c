@@ -108,9 +108,10 @@ void cma_channel_assign(struct cma_id *id, struct cma_channel *channel)
 
 struct rdma_event_channel *rdma_create_event_channel(void)
 {
-	struct cma_channel *channel;
+	struct cma_channel *channel = NULL;
 
-	return as_errno(with_cma(cma_channel_create(&channel))) ? NULL : &channel->rdma;
+	as_errno(with_cma(cma_channel_create(&channel)));
+	return channel ? &channel->rdma : NULL;
 }
 
 /* As in Linux, ids that are left lose their ports and connections. */

@@ -146,8 +146,10 @@ static int open_first_time(void)
 {
 	int count;
 	struct ibv_device **list = ibv_get_device_list(&count);
-	int error = list ? 0 : -errno;
+	int error = 0;
 
+	if (!list)
+		return -errno;
 	for (int i = 0; !error && i < count; i++)
 		error = devices[i] ? 0 : device_open(list[i], &devices[i]);
 	ibv_free_device_list(list);

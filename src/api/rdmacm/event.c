@@ -109,11 +109,12 @@ int cma_complete(struct cma_id *id, int error)
 	if (error || !id->is_synchronous)
 		return as_minus_one(error);
 	cma_drop_kept_event(id);
-	if (rdma_get_cm_event(id->rdma.channel, &id->rdma.event))
-		return -1;
+	rdma_get_cm_event(id->rdma.channel, &id->rdma.event);
 
 	const struct rdma_cm_event *event = id->rdma.event;
 
+	if (!event)
+		return -1;
 	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL)
 		return as_minus_one(-ENODEV);
 	return as_minus_one(event->event == RDMA_CM_EVENT_REJECTED ? -ECONNREFUSED
