@@ -59,10 +59,11 @@ foreach(target IN LISTS unit_tests simulations)
 	set_tests_properties(${target} PROPERTIES LABELS unit TIMEOUT 120)
 endforeach()
 
-# These link the system's libibverbs, as a user's program does. Each run has a fabric to itself.
+# These link the system's libraries, as a user's program does. Each run has a fabric to itself.
+find_library(SYSTEM_RDMACM_LIBRARY rdmacm REQUIRED)
 add_test_programs(behaviour_tests behaviour)
 foreach(target IN LISTS behaviour_tests)
-	target_link_libraries(${target} PRIVATE ${SYSTEM_VERBS_LIBRARY})
+	target_link_libraries(${target} PRIVATE ${SYSTEM_RDMACM_LIBRARY} ${SYSTEM_VERBS_LIBRARY})
 	sanitize(${target})
 	add_test(NAME ${target} COMMAND sh -c [[exec "$0" run --fabric "test-$$-$(date +%N)" -- "$1"]]
 		$<TARGET_FILE:uroce> $<TARGET_FILE:${target}>)

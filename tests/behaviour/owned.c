@@ -1,6 +1,7 @@
 #include "owned.h"
 
 #include <errno.h>
+#include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -52,6 +53,12 @@ int destroy_as(enum object_kind kind, void *object)
 	switch (kind) {
 	case OBJECT_MEMBERSHIP:
 		return detach(object);
+	case OBJECT_CM_ID:
+		rdma_destroy_ep(object);
+		return 0;
+	case OBJECT_CM_CHANNEL:
+		rdma_destroy_event_channel(object);
+		return 0;
 	case OBJECT_QP:
 		return ibv_destroy_qp(object);
 	case OBJECT_AH:

@@ -13,6 +13,8 @@
 /* In an order in which they can be destroyed. */
 enum object_kind {
 	OBJECT_MEMBERSHIP,
+	OBJECT_CM_ID,
+	OBJECT_CM_CHANNEL,
 	OBJECT_QP,
 	OBJECT_AH,
 	OBJECT_SRQ,
