@@ -6,18 +6,32 @@
 #include "api/rdmacm/device.h"
 #include "base/fd.h"
 
+/* Changed by single stores, so that it is sound in a forked child too. */
+static _Atomic(struct cma_channel *) spares;
+
+static struct cma_channel *allocate(void)
+{
+	struct cma_channel *channel = spares;
+
+	if (!channel)
+		return calloc(1, sizeof(*channel));
+	spares = channel->next_spare;
+	return channel;
+}
+
 int cma_channel_create(struct cma_channel **created)
 {
 	int count = cma_open_devices(NULL);
 	int fd = count < 0 ? count : fd_adopt(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
-	struct cma_channel *channel = fd < 0 ? NULL : malloc(sizeof(*channel));
+	struct cma_channel *channel = fd < 0 ? NULL : allocate();
 
 	if (!channel) {
 		fd_close(fd);
 		return fd < 0 ? fd : -ENOMEM;
 	}
-	*channel =
-		(struct cma_channel){ .rdma.fd = fd, .generation = cma_generation(), .users = 1 };
+	channel->rdma.fd = fd;
+	channel->generation = cma_generation();
+	channel->users = 1;
 	list_init(&channel->ids);
 	list_init(&channel->events);
 	*created = channel;
@@ -29,7 +43,10 @@ void cma_channel_leave(struct cma_channel *channel)
 	if (--channel->users)
 		return;
 	fd_close(channel->rdma.fd);
-	free(channel);
+	channel->rdma.fd = -1;
+	channel->closings++;
+	channel->next_spare = spares;
+	spares = channel;
 }
 
 void cma_channel_push(struct cma_event *event)

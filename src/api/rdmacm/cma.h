@@ -33,11 +33,16 @@ struct cma_seat {
 	struct list id_node;
 };
 
-/* Its descriptor is an eventfd with one count for each event. */
+/*
+ * Its descriptor is an eventfd with one count for each event. The structure is kept for reuse and
+ * never freed: programs destroy a channel under a waiting thread that they never stop.
+ */
 struct cma_channel {
 	struct rdma_event_channel rdma;
 	uint32_t generation;
-	uint32_t users; /* The program, its ids, and the threads that wait. */
+	uint32_t users; /* The program and its ids. */
+	uint32_t closings;
+	struct cma_channel *next_spare;
 	struct list ids;
 	struct list events;
 };

@@ -240,13 +240,6 @@ void cma_seats_release(struct cma_id *id, const struct cma_device *kept)
 	}
 }
 
-struct cma_device *cma_device_of(const struct cma_id *id)
-{
-	if (list_is_empty(&id->seats) || id->seats.next != id->seats.prev)
-		return NULL;
-	return container_of(id->seats.next, struct cma_seat, id_node)->device;
-}
-
 int cma_call_for(struct cma_id *id, struct cm_call *call)
 {
 	int error = -EINVAL;

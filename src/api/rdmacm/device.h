@@ -26,8 +26,5 @@ int cma_seat_add(struct cma_id *id, struct cma_device *device, uint64_t handle);
 /* Releases the id's handles, but for the one at @kept, which may be NULL. */
 void cma_seats_release(struct cma_id *id, const struct cma_device *kept);
 
-/* The device of an id that has exactly one seat, or NULL. */
-struct cma_device *cma_device_of(const struct cma_id *id);
-
 /* Makes the call for each of the id's seats, up to the first that fails. -EINVAL if it has none. */
 int cma_call_for(struct cma_id *id, struct cm_call *call);

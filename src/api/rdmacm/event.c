@@ -52,17 +52,17 @@ static int take(struct cma_channel *channel, struct rdma_cm_event **taken)
 	return 0;
 }
 
-static void stop_waiting(void *channel)
-{
-	with_cma((cma_channel_leave(channel), 0));
-}
-
 static int await_event(struct cma_channel *channel, struct rdma_cm_event **event)
 {
 	struct rdma_cm_event *taken = NULL;
+	uint32_t closings = 0;
+	int fd = with_cma((closings = channel->closings, channel->rdma.fd));
 
 	while (!taken) {
-		int error = eventfd_wait(channel->rdma.fd) ?: with_cma(take(channel, &taken));
+		int error =
+			eventfd_wait(fd)
+				?: with_cma(closings == channel->closings ? take(channel, &taken)
+									  : -EBADF);
 
 		if (error)
 			return error;
@@ -71,18 +71,13 @@ static int await_event(struct cma_channel *channel, struct rdma_cm_event **event
 	return 0;
 }
 
-/* A waiter is a user of the channel: programs destroy it under a thread that they never stop. */
 int rdma_get_cm_event(struct rdma_event_channel *rdma, struct rdma_cm_event **event)
 {
 	struct cma_channel *channel = to_cma_channel(rdma);
-	int error = event ? with_cma_object(channel, (channel->users++, 0)) : -EINVAL;
 
-	if (error)
-		return as_minus_one(error);
-	pthread_cleanup_push(stop_waiting, channel);
-	error = await_event(channel, event);
-	pthread_cleanup_pop(true);
-	return as_minus_one(error);
+	if (!event)
+		return as_minus_one(-EINVAL);
+	return as_minus_one(cma_is_inherited(channel) ? -EIO : await_event(channel, event));
 }
 
 int rdma_ack_cm_event(struct rdma_cm_event *rdma)
