@@ -39,7 +39,7 @@ sanitize:
 fuzz:
 	tools/install-packages build fuzz
 	$(MAKE) configure BUILD="$(FUZZ_BUILD)" \
-		CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang -DUROCE_WERROR=OFF \
+		CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang \
 		-DUROCE_FUZZ_SECONDS=$(FUZZ_SECONDS)"
 	cmake --build "$(FUZZ_BUILD)" --parallel $(JOBS) --target fuzzers
 	ctest --test-dir "$(FUZZ_BUILD)" --label-regex fuzz --output-on-failure --no-tests=error

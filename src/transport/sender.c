@@ -8,6 +8,8 @@
 #define TIMEOUT_CODE_MIN 12
 
 #define PROBE_MAX_NS (256 * NS_PER_MS)
+#define PROBES_PER_TIMEOUT 4 /* At least, however slow a busy host has made the round trip look.   \
+			      */
 #define PROBE_DOUBLINGS_MAX 8
 #define RNR_TIMER_MASK 0x1f
 
@@ -354,15 +356,16 @@ uint64_t sender_plan(struct qp *qp, uint64_t now_ns)
 		return NEVER_NS;
 	}
 
-	uint64_t patience_ns = qp->connection->patience_ns;
 	uint8_t code = qp->attr.timeout;
+	uint64_t timeout_ns = code ? ack_timeout_ns(max_u64(code, TIMEOUT_CODE_MIN)) : NEVER_NS;
+	uint64_t patience_ns = qp->connection->patience_ns;
+	uint64_t pause_ns =
+		min_u64(patience_ns << sender->probes_sent, max_u64(patience_ns, PROBE_MAX_NS));
 
 	if (!sender->deadline_ns)
-		sender->deadline_ns =
-			code ? now_ns + ack_timeout_ns(max_u64(code, TIMEOUT_CODE_MIN)) : NEVER_NS;
+		sender->deadline_ns = code ? now_ns + timeout_ns : NEVER_NS;
 	if (!sender->probe_ns)
-		sender->probe_ns = now_ns + min_u64(patience_ns << sender->probes_sent,
-						    max_u64(patience_ns, PROBE_MAX_NS));
+		sender->probe_ns = now_ns + min_u64(pause_ns, timeout_ns / PROBES_PER_TIMEOUT);
 	return min_u64(sender->deadline_ns, sender->probe_ns);
 }
 
