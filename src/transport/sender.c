@@ -7,9 +7,10 @@
 /* As cards do, it will not take a timeout shorter than a peer may need: here, to be scheduled. */
 #define TIMEOUT_CODE_MIN 12
 
+/* At least, however slow a busy host has made the round trip look. */
+#define PROBES_PER_TIMEOUT 4
+
 #define PROBE_MAX_NS (256 * NS_PER_MS)
-#define PROBES_PER_TIMEOUT 4 /* At least, however slow a busy host has made the round trip look.   \
-			      */
 #define PROBE_DOUBLINGS_MAX 8
 #define RNR_TIMER_MASK 0x1f
 

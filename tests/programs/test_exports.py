@@ -102,9 +102,10 @@ def test_thin_library_has_only_its_soname_and_versions(stem: str) -> None:
 
 
 @pytest.mark.parametrize("file", ["liburoce.so", "liburoce-shim.so"])
-def test_preloads_need_only_libc(file: str) -> None:
+def test_preloads_need_only_libc_and_isal(file: str) -> None:
     needed = dynamic_entries(LIBRARIES / file, "NEEDED")
-    assert [name for name in needed if not name.startswith("ld-linux")] == ["libc.so.6"]
+    allowed = ["libisal.so.2", "libc.so.6"] if file == "liburoce.so" else ["libc.so.6"]
+    assert [name for name in needed if not name.startswith("ld-linux")] == allowed
 
 
 @pytest.mark.parametrize("program", ["ibv_devinfo", "rping", "ib_write_bw"])
