@@ -41,6 +41,7 @@ struct wire {
 	uint64_t polls_seen_ns;
 	_Atomic uint32_t polls;
 	_Atomic uint32_t polls_at_rest; /* When the program last showed that it may sleep. */
+	_Atomic uint32_t distrust;
 	_Atomic bool is_polled; /* The engine leaves the sockets to the program. */
 };
 

@@ -2,6 +2,9 @@
  * Who receives packets. Waking the engine for each would cost more than the packet does, so a
  * program that keeps polling takes the sockets over. The engine then only checks now and again that
  * it still does, and takes them back at once when the program arms a CQ.
+ *
+ * A program that polls and then spins on its memory leaves a WRITE waiting for that check. Each
+ * time that packets have waited so, it must poll for longer before it gets the sockets again.
  */
 #include <stdlib.h>
 
@@ -11,8 +14,12 @@
 #include "carrier/bypass.h"
 
 #define POLLS_TO_TAKE_OVER 32
+#define DISTRUST_MAX 12 /* Doublings of that. */
 #define POLL_CHECK_NS (400 * NS_PER_US)
 #define ACK_HOLD_NS (100 * NS_PER_US)
+
+/* Even from empty polls: the program may be waiting for the ACK that follows that message. */
+#define ACK_HOLD_MIN_NS (10 * NS_PER_US)
 
 /* A poll tries the busiest socket, and one in this many polls another too. */
 #define OTHER_SOCKET_PERIOD 4
@@ -131,7 +138,8 @@ bool wire_poll(struct nic *nic)
 	uint32_t polls = load_relaxed(&wire->polls) + 1;
 
 	store_relaxed(&wire->polls, polls);
-	if (!wire->is_polled && polls - wire->polls_at_rest >= POLLS_TO_TAKE_OVER) {
+	if (!wire->is_polled &&
+	    polls - wire->polls_at_rest >= POLLS_TO_TAKE_OVER * (1U << wire->distrust)) {
 		wire->is_polled = true;
 		eventfd_signal(nic->self->doorbell, 1);
 	}
@@ -144,8 +152,10 @@ bool wire_poll(struct nic *nic)
 
 	if (workspace && count) {
 		uint32_t other = polls / OTHER_SOCKET_PERIOD % count;
+		uint64_t held_ns = load_relaxed(&wire->port.holding_since_ns);
 
-		port_release_acks(&wire->port, workspace);
+		if (held_ns && workspace->now_ns >= held_ns + ACK_HOLD_MIN_NS)
+			port_release_acks(&wire->port, workspace);
 		any = receive_from(adapter, workspace, wire->busiest);
 		if (polls % OTHER_SOCKET_PERIOD == 0 && other != wire->busiest)
 			any |= receive_from(adapter, workspace, other);
@@ -184,17 +194,25 @@ unsigned int wire_watch(struct adapter *adapter, struct pollfd sockets[WIRE_SOCK
 	return count;
 }
 
-static void check_polling(struct wire *wire, uint64_t now_ns)
+/* Says whether the program has stopped polling, so that the engine has taken the sockets back. */
+static bool take_back(struct wire *wire, uint64_t now_ns)
 {
 	uint32_t polls = load_relaxed(&wire->polls);
 
 	if (polls != wire->polls_seen) {
 		wire->polls_seen = polls;
 		wire->polls_seen_ns = now_ns;
-	} else if (now_ns - wire->polls_seen_ns >= POLL_CHECK_NS) {
-		wire->polls_at_rest = polls;
-		wire->is_polled = false;
 	}
+	if (now_ns - wire->polls_seen_ns < POLL_CHECK_NS)
+		return false;
+	wire->polls_at_rest = polls;
+	return atomic_exchange(&wire->is_polled, false);
+}
+
+static void judge_poller(struct wire *wire, bool packets_waited)
+{
+	wire->distrust =
+		packets_waited ? min_u64(wire->distrust + 2, DISTRUST_MAX) : wire->distrust / 2;
 }
 
 void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned int count,
@@ -208,8 +226,8 @@ void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned 
 	uint64_t held_ns = wire->port.holding_since_ns;
 	uint64_t now_ns = clock_now_ns();
 	bool ack_is_due = held_ns && now_ns >= held_ns + ACK_HOLD_NS;
+	bool is_taken_back = take_back(wire, now_ns);
 
-	check_polling(wire, now_ns);
 	if (wire->is_polled && !count && !has_bypassed && !ack_is_due)
 		return;
 	spin_lock(&wire->driver_lock);
@@ -218,6 +236,8 @@ void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned 
 
 	if (workspace && ack_is_due)
 		port_release_acks(&wire->port, workspace);
+	if (workspace && is_taken_back && wire->socket_count)
+		judge_poller(wire, receive_from(adapter, workspace, wire->busiest));
 	for (unsigned int i = 0; workspace && i < count; i++) {
 		if (sockets[i].revents)
 			receive_from(adapter, workspace, i);
