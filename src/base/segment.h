@@ -74,8 +74,11 @@ static inline uint64_t segment_chunk_start(unsigned int chunk)
 }
 
 /* NULL if @ref is zero, or lies in a new chunk for which there is no address space. */
-static inline void *segment_at(struct segment *segment, segment_ref ref)
+static always_inline void *segment_at(struct segment *segment, segment_ref ref)
 {
+	/* The first chunk is always mapped, and holds all that most programs have. */
+	if (likely(ref - 1 < (1U << SEGMENT_FIRST_CHUNK_BITS) - 1))
+		return (char *)segment_root(segment) + segment_offset(ref);
 	if (!ref)
 		return NULL;
 

@@ -8,7 +8,8 @@
 
 #define SRQ_SHARES 32
 
-/* Requests of one QP that travel together. */
+/* Requests of one QP that travel together. Slow paths take a copy, so that it can stay in
+ * registers. */
 struct batch {
 	struct qp *qp;
 	struct attempt *attempt;
@@ -32,35 +33,35 @@ static struct admission *admission_at(const struct batch *batch, unsigned int in
 static void count_done(struct batch *batch, const struct admission *admission)
 {
 	batch->attempt->done++;
-	batch->qp->attr.sq_psn = request_next_psn(&admission->request);
+	batch->qp->attr.sq_psn = admission->request.next_psn;
 }
 
 /* Reports that the first request got no answer, or a negative one. */
-static rarely_called void refuse_first(struct batch *batch, enum verdict verdict)
+static rarely_called void refuse_first(struct batch batch, enum verdict verdict)
 {
-	struct admission *admission = admission_at(batch, 0);
-	struct attempt *attempt = batch->attempt;
-	struct visit *away = &batch->copy->away;
+	struct admission *admission = admission_at(&batch, 0);
+	struct attempt *attempt = batch.attempt;
+	struct visit *away = &batch.copy->away;
 	enum ibv_wc_status status = IBV_WC_SUCCESS;
 
 	/* A key that this process cannot map looks like a bad one. */
-	if (batch->target && !segment_map_all(&away->peer->segment)) {
-		responder_withdraw(away, batch->target, admission);
+	if (batch.target && !segment_map_all(&away->peer->segment)) {
+		responder_withdraw(away, batch.target, admission);
 		attempt->obstacle = OBSTACLE_BUSY;
 		return;
 	}
-	if (batch->target)
-		status = responder_refuse(away, batch->target, admission, verdict);
-	if (batch->qp->ibv.qp_type != IBV_QPT_RC) {
-		count_done(batch, admission);
+	if (batch.target)
+		status = responder_refuse(away, batch.target, admission, verdict);
+	if (batch.qp->ibv.qp_type != IBV_QPT_RC) {
+		count_done(&batch, admission);
 	} else if (status) {
 		attempt->failure = status;
-	} else if (verdict != VERDICT_NO_RECEIVE || !batch->target) {
+	} else if (verdict != VERDICT_NO_RECEIVE || !batch.target) {
 		attempt->obstacle = OBSTACLE_SILENCE;
-	} else if (!attempt->wants_waking || !responder_await_receive(away, batch->target)) {
+	} else if (!attempt->wants_waking || !responder_await_receive(away, batch.target)) {
 		/* After asking it looks once more, for a receive that was posted in between. */
 		attempt->obstacle = OBSTACLE_NO_RECEIVE;
-		attempt->rnr_timer = batch->target->rnr_timer;
+		attempt->rnr_timer = batch.target->rnr_timer;
 	}
 }
 
@@ -72,10 +73,9 @@ static void count_claim(struct batch *batch, const struct rq_shared *rq)
 }
 
 /* Only the first request of a batch fails here. A later one waits until it is the first. */
-static bool admit(struct batch *batch)
+static bool admit(struct batch *batch, struct wqe *wqe)
 {
 	struct copy *copy = batch->copy;
-	struct wqe *wqe = wqe_at(batch, batch->count);
 	struct admission *admission = admission_at(batch, batch->count);
 	struct iovec *local = copy_next(&copy->local);
 	unsigned int headers = batch->qp->ibv.qp_type == IBV_QPT_UD;
@@ -90,9 +90,8 @@ static bool admit(struct batch *batch)
 		return false;
 	}
 
-	uint32_t psn = batch->count
-			       ? request_next_psn(&admission_at(batch, batch->count - 1)->request)
-			       : batch->qp->attr.sq_psn;
+	uint32_t psn = batch->count ? admission_at(batch, batch->count - 1)->request.next_psn
+				    : batch->qp->attr.sq_psn;
 	enum verdict verdict = VERDICT_SILENCE;
 
 	requester_describe(batch->qp, wqe, psn, &admission->request);
@@ -103,7 +102,7 @@ static bool admit(struct batch *batch)
 		if (batch->count)
 			responder_withdraw(&copy->away, batch->target, admission);
 		else
-			refuse_first(batch, verdict);
+			refuse_first(*batch, verdict);
 		return false;
 	}
 
@@ -146,9 +145,9 @@ static bool next_can_join(const struct batch *batch)
 }
 
 /* Reports why the copy did not finish the first request, whose admission it ends. */
-static rarely_called void fail_first(struct batch *batch, enum copy_result result)
+static rarely_called void fail_first(struct batch batch, enum copy_result result)
 {
-	struct admission *admission = admission_at(batch, 0);
+	struct admission *admission = admission_at(&batch, 0);
 
 	switch (result) {
 	case COPY_REMOTE_FAULT:
@@ -158,16 +157,16 @@ static rarely_called void fail_first(struct batch *batch, enum copy_result resul
 		refuse_first(batch, VERDICT_SILENCE);
 		return;
 	case COPY_LOCAL_FAULT:
-		batch->attempt->failure = IBV_WC_LOC_PROT_ERR;
+		batch.attempt->failure = IBV_WC_LOC_PROT_ERR;
 		break;
 	case COPY_BUSY:
-		batch->attempt->obstacle = OBSTACLE_BUSY;
+		batch.attempt->obstacle = OBSTACLE_BUSY;
 		break;
 	case COPY_AGAIN:
 	case COPY_DONE:
 		break;
 	}
-	responder_withdraw(&batch->copy->away, batch->target, admission);
+	responder_withdraw(&batch.copy->away, batch.target, admission);
 }
 
 static void ride(struct batch *batch)
@@ -179,7 +178,7 @@ static void ride(struct batch *batch)
 
 	if (unlikely(!is_confirmed || !responder_deliver(&copy->away, batch->target, admission,
 							 &copy->local.pieces[1]))) {
-		fail_first(batch, is_confirmed ? COPY_BUSY : COPY_AGAIN);
+		fail_first(*batch, is_confirmed ? COPY_BUSY : COPY_AGAIN);
 		return;
 	}
 	count_done(batch, admission);
@@ -206,33 +205,37 @@ static void settle(struct batch *batch, enum copy_result result)
 	for (unsigned int index = batch->count - 1; index > 0 && index >= done; index--)
 		responder_withdraw(&copy->away, batch->target, admission_at(batch, index));
 	if (unlikely(!done))
-		fail_first(batch, result);
+		fail_first(*batch, result);
+}
+
+/* Says whether @first may run now. */
+static bool follow_rides(struct batch *batch, const struct wqe *first)
+{
+	enum copy_result result = local_place_rides(batch->qp, batch->copy, batch->target, first);
+
+	if (result == COPY_BUSY)
+		batch->attempt->obstacle = OBSTACLE_BUSY;
+	if (batch->qp->local.rides_at)
+		batch->attempt->limit = 1;
+	return result == COPY_DONE;
 }
 
 static void carry(struct batch *batch)
 {
-	const struct wqe *first = wqe_at(batch, 0);
+	struct wqe *first = wqe_at(batch, 0);
+	bool rides = batch->target && can_ride(batch, first);
 
-	if (batch->qp->local.rides_at && batch->target && !can_ride(batch, first)) {
-		enum copy_result result =
-			local_place_rides(batch->qp, batch->copy, batch->target, first);
-
-		if (result == COPY_BUSY)
-			batch->attempt->obstacle = OBSTACLE_BUSY;
-		if (result != COPY_DONE)
-			return;
-		if (batch->qp->local.rides_at)
-			batch->attempt->limit = 1;
-	}
-	copy_clear(batch->copy, first->op->fetches);
-	if (!admit(batch))
+	if (!rides && batch->qp->local.rides_at && batch->target && !follow_rides(batch, first))
 		return;
-	if (can_ride(batch, first)) {
+	copy_clear(batch->copy, first->op->fetches);
+	if (!admit(batch, first))
+		return;
+	if (rides) {
 		ride(batch);
 	} else if (first->op->is_atomic) {
 		settle(batch, local_atomic(batch->copy, first));
 	} else {
-		while (next_can_join(batch) && admit(batch))
+		while (next_can_join(batch) && admit(batch, wqe_at(batch, batch->count)))
 			continue;
 		settle(batch, copy_run(batch->copy));
 	}
@@ -325,7 +328,7 @@ static void send_datagram(struct worker *worker, struct qp *qp, struct attempt *
 	qp->attr.sq_psn = (psn + attempt->done) & PSN_MASK;
 }
 
-void local_transmit(struct qp *qp, struct attempt *attempt)
+fast_path void local_transmit(struct qp *qp, struct attempt *attempt)
 {
 	struct worker *worker = worker_acquire(to_adapter(qp->nic), &qp->local.worker);
 

@@ -6,6 +6,7 @@
  * A program that polls and then spins on its memory leaves a WRITE waiting for that check. Each
  * time that packets have waited so, it must poll for longer before it gets the sockets again.
  */
+#include <sched.h>
 #include <stdlib.h>
 
 #include "base/fd.h"
@@ -15,6 +16,7 @@
 
 #define POLLS_TO_TAKE_OVER 32
 #define DISTRUST_MAX 12 /* Doublings of that. */
+#define POLLS_PER_YIELD 32
 #define POLL_CHECK_NS (400 * NS_PER_US)
 #define ACK_HOLD_NS (100 * NS_PER_US)
 
@@ -143,8 +145,12 @@ bool wire_poll(struct nic *nic)
 		wire->is_polled = true;
 		eventfd_signal(nic->self->doorbell, 1);
 	}
-	if (!spin_trylock(&wire->driver_lock))
+	if (!spin_trylock(&wire->driver_lock)) {
+		/* The driver may be the engine, waiting for this very processor. */
+		if (polls % POLLS_PER_YIELD == 0)
+			sched_yield();
 		return false;
+	}
 
 	struct workspace *workspace = begin_driving(adapter);
 	uint32_t count = wire->socket_count;

@@ -67,7 +67,7 @@ static inline uint32_t key_index(uint32_t key)
 	return key >> 8;
 }
 
-static inline struct key_record *key_record(struct peer *peer, uint32_t index)
+static always_inline struct key_record *key_record(struct peer *peer, uint32_t index)
 {
 	if (index >= KEY_PAGES * KEY_PAGE_RECORDS)
 		return NULL;
@@ -83,8 +83,8 @@ static inline struct key_record *key_record(struct peer *peer, uint32_t index)
  * @visit comes to rely on the key. The owner passes NULL for it, under a CQ's lock, when it places
  * a message that was accepted earlier.
  */
-static inline struct key_record *key_resolve(struct peer *peer, struct visit *visit,
-					     const struct key_use *use, struct iovec *memory)
+static always_inline struct key_record *key_resolve(struct peer *peer, struct visit *visit,
+						    const struct key_use *use, struct iovec *memory)
 {
 	struct key_record *record = key_record(peer, key_index(use->key));
 

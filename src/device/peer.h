@@ -56,7 +56,7 @@ struct peer {
 	struct segment segment;
 };
 
-static inline void *peer_at(struct peer *peer, segment_ref ref)
+static always_inline void *peer_at(struct peer *peer, segment_ref ref)
 {
 	return segment_at(&peer->segment, ref);
 }

@@ -56,6 +56,12 @@ static inline uint32_t qp_mtu_bytes(const struct qp *qp)
 	return qp->attr.path_mtu ? 128U << qp->attr.path_mtu : MAX_MTU_BYTES;
 }
 
+/* The packets of a message of @bytes. */
+static inline uint32_t qp_packets(const struct qp *qp, uint32_t bytes)
+{
+	return bytes <= qp_mtu_bytes(qp) ? 1 : 1 + ((bytes - 1) >> __builtin_ctz(qp_mtu_bytes(qp)));
+}
+
 int qp_post_recv(struct qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 rarely_called void qp_raise(struct qp *qp, enum ibv_event_type type);

@@ -342,6 +342,7 @@ void requester_describe(const struct qp *qp, const struct wqe *wqe, uint32_t psn
 		.path_hash = qp->path_hash,
 		.mtu_bytes = qp_mtu_bytes(qp),
 		.psn = psn,
+		.next_psn = (psn + qp_packets(qp, wqe->length)) & PSN_MASK,
 		.length = wqe->length,
 		.entry_flags = wqe->flags & IBV_SEND_SOLICITED ? ENTRY_SOLICITED : 0,
 	};

@@ -152,7 +152,7 @@ enum verdict responder_admit(struct visit *visit, struct qp_shared *qp, struct a
 	if (!verdict)
 		verdict = responder_reach(visit, qp, admission, pieces, count);
 	if (!verdict && qp->type != IBV_QPT_UD) {
-		store_relaxed(&qp->expected_psn, request_next_psn(request));
+		store_relaxed(&qp->expected_psn, request->next_psn);
 		admission->took_psns = true;
 	}
 	return verdict;

@@ -47,6 +47,7 @@ struct request {
 	uint32_t path_hash;
 	uint32_t mtu_bytes;
 	uint32_t psn;
+	uint32_t next_psn; /* That of the request after it. */
 	uint32_t length; /* For a datagram, with its GRH area. */
 	uint32_t immediate;
 	uint32_t key; /* The R_Key, or for a datagram the Q_Key. */
@@ -73,14 +74,6 @@ struct admission {
 	bool took_psns;
 	struct lane_cursor place; /* Of its completion, once delivered. */
 };
-
-/* The PSN that follows a request. */
-static inline uint32_t request_next_psn(const struct request *request)
-{
-	uint32_t more = request->length && request->type != IBV_QPT_UD ? request->length - 1 : 0;
-
-	return (request->psn + 1 + (more >> __builtin_ctz(request->mtu_bytes))) & PSN_MASK;
-}
 
 /* The QP, on which @visit comes to rely, or NULL if none of that number is serving. */
 struct qp_shared *responder_find(struct visit *visit, uint32_t qpn);

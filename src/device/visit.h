@@ -85,8 +85,8 @@ static inline void visit_end(struct visit *visit)
 }
 
 /* There is room for a guard for each piece of a copy, and two more. */
-static inline void visit_rely(struct visit *visit, const _Atomic uint32_t *word, uint32_t value,
-			      uint64_t uses)
+static always_inline void visit_rely(struct visit *visit, const _Atomic uint32_t *word,
+				     uint32_t value, uint64_t uses)
 {
 	struct guard *next = &visit->guards[visit->guard_count];
 

@@ -105,12 +105,6 @@ static inline bool psn_before(uint32_t a, uint32_t b)
 	return (int32_t)(a - b) < 0;
 }
 
-/* The packets of a message of @bytes. */
-static inline uint32_t packets_for(const struct qp *qp, uint32_t bytes)
-{
-	return bytes ? 1 + ((bytes - 1) >> __builtin_ctz(qp_mtu_bytes(qp))) : 1;
-}
-
 /* Addresses @packet to the peer, and adds it to the outbox. */
 static inline void connection_send(struct workspace *workspace, const struct qp *qp,
 				   struct packet *packet)

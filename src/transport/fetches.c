@@ -113,7 +113,7 @@ static void start_answer(struct workspace *workspace, struct qp *qp, struct fetc
 	fetch->address = packet->address;
 	fetch->start_psn = psn;
 	fetch->next_psn = psn;
-	fetch->stop_psn = psn + packets_for(qp, fetch->length);
+	fetch->stop_psn = psn + qp_packets(qp, fetch->length);
 	if (!qp->connection->receiver.resume_ns)
 		fetches_serve(workspace, qp);
 }
@@ -205,7 +205,7 @@ enum drop_reason fetches_accept(struct workspace *workspace, struct qp *qp,
 	if (verdict)
 		return receiver_refuse(workspace, qp, verdict, psn);
 
-	receiver->expected_psn += is_read ? packets_for(qp, packet->length) : 1;
+	receiver->expected_psn += is_read ? qp_packets(qp, packet->length) : 1;
 	receiver->after_fetches_psn = receiver->expected_psn;
 	receiver->owes_answer = false; /* The response acknowledges all that came before. */
 	testament_revoke(qp->connection->testament, qp->ibv.qp_num);
@@ -226,7 +226,7 @@ void fetches_repeat(struct workspace *workspace, struct qp *qp, const struct pac
 {
 	struct receiver *receiver = &qp->connection->receiver;
 	bool is_read = packet_operation(packet) == PACKET_READ;
-	uint32_t count = is_read ? packets_for(qp, packet->length) : 1;
+	uint32_t count = is_read ? qp_packets(qp, packet->length) : 1;
 
 	for (uint32_t age = 0; age < MAX_RD_ATOMIC; age++) {
 		struct fetch *fetch = fetch_at(receiver, age);

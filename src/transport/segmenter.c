@@ -33,7 +33,7 @@ enum ibv_wc_status segment_message(struct workspace *workspace, struct qp *qp, s
 				   uint32_t first, uint32_t count, uint32_t psn)
 {
 	uint32_t mtu_bytes = qp_mtu_bytes(qp);
-	uint32_t total = packets_for(qp, wqe->length);
+	uint32_t total = qp_packets(qp, wqe->length);
 	uint32_t offset = first * mtu_bytes;
 	uint32_t bytes = min_u64(wqe->length - offset, count * mtu_bytes);
 	enum ibv_wc_status status = request_move(workspace, qp, wqe, offset, bytes);

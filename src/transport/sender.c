@@ -109,7 +109,7 @@ static uint32_t send_some(struct workspace *workspace, struct qp *qp, uint32_t l
 {
 	struct sender *sender = &qp->connection->sender;
 	struct wqe *wqe = sq_wqe(&qp->sq, sender->position);
-	uint32_t total = packets_for(qp, wqe->length);
+	uint32_t total = qp_packets(qp, wqe->length);
 	uint32_t first = sender->next_psn - sender->position_psn;
 	uint32_t part = min_u64(READ_PART_PACKETS, BOUNCE_BYTES / qp_mtu_bytes(qp));
 	/* A part that is asked for again must end where it did. */
@@ -141,7 +141,7 @@ void sender_send_unreliable(struct workspace *workspace, struct qp *qp, struct a
 {
 	struct sender *sender = &qp->connection->sender;
 	struct wqe *wqe = head_wqe(qp);
-	uint32_t total = packets_for(qp, wqe->length);
+	uint32_t total = qp_packets(qp, wqe->length);
 	uint32_t first = qp->sq.begun ? sender->next_psn : 0;
 	uint32_t count = min_u64(total - first, BOUNCE_BYTES / qp_mtu_bytes(qp));
 
@@ -175,7 +175,7 @@ static void make_progress(struct workspace *workspace, struct qp *qp, uint32_t p
 	if (sender->fetch_count && sender->fetch_ends[0] == psn)
 		memmove(sender->fetch_ends, sender->fetch_ends + 1,
 			--sender->fetch_count * sizeof(sender->fetch_ends[0]));
-	if (psn - sender->head_psn == packets_for(qp, head_wqe(qp)->length)) {
+	if (psn - sender->head_psn == qp_packets(qp, head_wqe(qp)->length)) {
 		sender->head_psn = psn;
 		qp->attr.sq_psn = psn & PSN_MASK;
 		requester_complete(qp, IBV_WC_SUCCESS);
@@ -192,7 +192,7 @@ static bool acknowledge(struct workspace *workspace, struct qp *qp, uint32_t psn
 	struct sender *sender = &qp->connection->sender;
 
 	while (sender->unacknowledged_psn != psn) {
-		uint32_t end_psn = sender->head_psn + packets_for(qp, head_wqe(qp)->length);
+		uint32_t end_psn = sender->head_psn + qp_packets(qp, head_wqe(qp)->length);
 
 		if (is_fetch(head_wqe(qp)))
 			return false;
@@ -263,7 +263,7 @@ static enum drop_reason on_acknowledgement(struct workspace *workspace, struct q
 
 	bool is_whole = acknowledge(workspace, qp, psn + (kind == SYNDROME_ACK));
 
-	if (fatal && psn - sender->head_psn < packets_for(qp, head_wqe(qp)->length))
+	if (fatal && psn - sender->head_psn < qp_packets(qp, head_wqe(qp)->length))
 		requester_complete(qp, fatal);
 	else if (kind == SYNDROME_RNR && is_whole)
 		on_rnr(workspace, qp, syndrome & RNR_TIMER_MASK);
@@ -330,7 +330,7 @@ enum drop_reason sender_on_response(struct workspace *workspace, struct qp *qp,
 	}
 
 	uint32_t index = psn - sender->head_psn;
-	bool is_last = index + 1 == packets_for(qp, head_wqe(qp)->length);
+	bool is_last = index + 1 == qp_packets(qp, head_wqe(qp)->length);
 	enum ibv_wc_status status = take_data(workspace, qp, packet, index);
 
 	if (status) {

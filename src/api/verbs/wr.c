@@ -26,7 +26,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	spin_unlock(&from_ex(ex)->sq.posting_lock);
 }
 
-static int wr_complete(struct ibv_qp_ex *ex)
+static fast_path int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct qp *qp = from_ex(ex);
 	struct sq *sq = &qp->sq;
