@@ -78,6 +78,50 @@ TEST(each_side_gets_the_others_parameters)
 	assert_int_equal(server.qp_access_flags, ACCESS_REMOTE);
 }
 
+static struct rdma_conn_param device_depths(void)
+{
+	struct ibv_device_attr attr;
+
+	assert_int_equal(ibv_query_device(new_context(), &attr), 0);
+	return (struct rdma_conn_param){ .responder_resources = attr.max_qp_rd_atom,
+					 .initiator_depth = attr.max_qp_init_rd_atom };
+}
+
+static const struct {
+	const char *name;
+	bool are_named;
+	bool are_echoed;
+} depths[] = {
+	{ "the device's", true, false },
+	{ "the device's, echoed", true, true },
+	{ "the library's", false, false },
+	{ "the library's, echoed", false, true },
+};
+
+TEST_EACH(the_greatest_depths_connect, depths)
+{
+	struct rdma_conn_param most = device_depths();
+	struct rdma_conn_param param = { .responder_resources = RDMA_MAX_RESP_RES,
+					 .initiator_depth = RDMA_MAX_INIT_DEPTH };
+	struct rdma_cm_event *request;
+
+	if (row->are_named)
+		param = most;
+
+	struct cm_pair pair = pair_requested(&param, &request);
+
+	assert_false(
+		rdma_accept(add_qp(pair.server), row->are_echoed ? &request->param.conn : &param));
+	expect_cm_event(pair.client, ESTABLISHED);
+
+	struct ibv_qp_attr qps[] = { query_qp(pair.client->qp), query_qp(pair.server->qp) };
+
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(qps[i].max_rd_atomic, most.responder_resources);
+		assert_int_equal(qps[i].max_dest_rd_atomic, most.responder_resources);
+	}
+}
+
 TEST(the_tos_and_the_ack_timeout_reach_both_qps)
 {
 	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, NULL, 1);

@@ -30,6 +30,12 @@ static int add_private_data(struct cm_message *message, enum cm_type type, size_
 	return 0;
 }
 
+/* No more READs than this are ever on the wire, whatever either side could ask for. */
+static uint8_t usable_depth(uint8_t depth)
+{
+	return min_u64(depth, MAX_RD_ATOMIC);
+}
+
 /* No length travels, so the program gets the whole field. */
 static void show_message(struct cma_event *event, size_t skip)
 {
@@ -41,8 +47,8 @@ static void show_message(struct cma_event *event, size_t skip)
 	shown->private_data_len = cm_private_bytes(message->type) - skip;
 	if (message->type != CM_REQ && message->type != CM_REP)
 		return;
-	shown->responder_resources = message->initiator_depth;
-	shown->initiator_depth = message->responder_resources;
+	shown->responder_resources = usable_depth(message->initiator_depth);
+	shown->initiator_depth = usable_depth(message->responder_resources);
 	shown->flow_control = message->flow_control;
 	shown->retry_count = message->retry_count;
 	shown->rnr_retry_count = message->rnr_retry_count;
@@ -55,8 +61,8 @@ static void note_peer_terms(struct cma_id *id, const struct cm_message *message)
 	id->terms.peer_qpn = message->qpn;
 	id->terms.sq_psn = message->psn;
 	id->terms.rnr_retry_count = message->rnr_retry_count;
-	id->terms.responder_resources = min_u64(message->initiator_depth, MAX_RD_ATOMIC);
-	id->terms.initiator_depth = min_u64(message->responder_resources, MAX_RD_ATOMIC);
+	id->terms.responder_resources = usable_depth(message->initiator_depth);
+	id->terms.initiator_depth = usable_depth(message->responder_resources);
 	id->remote_ece = (struct ibv_ece){ message->ece_vendor, message->ece_options, 0 };
 }
 
@@ -94,9 +100,11 @@ static int describe_qp(const struct cma_id *id, const struct rdma_conn_param *pa
 	};
 	if (cma_is_datagram(id))
 		return 0;
-	return max_u64(message->responder_resources, message->initiator_depth) > MAX_RD_ATOMIC
-		       ? -EINVAL
-		       : 0;
+	if (message->responder_resources > MAX_RD_ATOMIC ||
+	    message->initiator_depth > MAX_INITIATOR_DEPTH)
+		return -EINVAL;
+	message->initiator_depth = usable_depth(message->initiator_depth);
+	return 0;
 }
 
 static void describe_route(const struct cma_id *id, struct cm_message *request)
