@@ -467,3 +467,15 @@ TEST(a_synchronous_connect_reports_a_refusal)
 	assert_int_equal(connect_and_wait(new_ep(0, IBV_QPT_UC, port_of(listener))), ECONNREFUSED);
 	expect_errno(rdma_get_request(listener, &listener), EINVAL);
 }
+
+TEST(an_endpoint_with_no_qp_type_takes_that_of_its_port_space)
+{
+	struct rdma_cm_id *listener = new_listener(RDMA_PS_TCP, NULL, 1);
+	struct rdma_addrinfo info = { .ai_port_space = RDMA_PS_TCP,
+				      .ai_dst_addr = rdma_get_local_addr(listener) };
+	struct rdma_cm_id *client = NULL;
+
+	rdma_create_ep(&client, &info, NULL, NULL);
+	assert_int_equal(rdma_migrate_id(own(OBJECT_CM_ID, client), new_cm_channel()), 0);
+	pass_message(client, connect_to(listener, add_qp(client)));
+}

@@ -35,6 +35,8 @@ static int assign_channel(struct cma_id *id, struct rdma_event_channel *shared)
 int cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
 		  enum ibv_qp_type type, struct cma_id **created)
 {
+	if (!type)
+		type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
 	if (!suits(space, type))
 		return -EINVAL;
 
@@ -61,10 +63,8 @@ int cma_id_create(struct rdma_event_channel *channel, enum rdma_port_space space
 int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **created, void *context,
 		   enum rdma_port_space space)
 {
-	bool is_datagram = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB;
 	struct cma_id *id;
-	int error =
-		with_cma(cma_id_create(channel, space, is_datagram ? IBV_QPT_UD : IBV_QPT_RC, &id));
+	int error = with_cma(cma_id_create(channel, space, 0, &id));
 
 	if (error)
 		return as_minus_one(error);
