@@ -479,3 +479,51 @@ TEST(an_endpoint_with_no_qp_type_takes_that_of_its_port_space)
 	assert_int_equal(rdma_migrate_id(own(OBJECT_CM_ID, client), new_cm_channel()), 0);
 	pass_message(client, connect_to(listener, add_qp(client)));
 }
+
+#define SHARING_NS UINT64_C(2000000000)
+
+static atomic_bool is_sharing_over;
+
+/* Returns zero, or the errno of a call that should not have failed. */
+static int refuse_requests(void *listener)
+{
+	while (!is_sharing_over) {
+		struct rdma_cm_id *id;
+
+		if (!rdma_get_request(listener, &id))
+			rdma_destroy_id(id);
+		else if (errno != EAGAIN)
+			return errno;
+	}
+	return 0;
+}
+
+static void share_a_listener(void *unused)
+{
+	struct rdma_cm_id *listener = new_ep(RAI_PASSIVE, IBV_QPT_RC, 0);
+	struct rdma_event_channel *channel = new_cm_channel();
+
+	assert_int_equal(rdma_listen(listener, 0), 0);
+	set_nonblocking(listener->channel->fd);
+
+	struct background *threads[] = { background_start(refuse_requests, listener),
+					 background_start(refuse_requests, listener) };
+
+	for (uint64_t end_ns = now_ns() + SHARING_NS; now_ns() < end_ns;) {
+		struct rdma_cm_id *id = NULL;
+
+		rdma_create_id(channel, &id, NULL, RDMA_PS_TCP);
+		resolve(id, "127.0.0.1", port_of(listener));
+		assert_int_equal(rdma_connect(id, &(struct rdma_conn_param){ .qp_num = 5 }), 0);
+		expect_cm_event(id, REJECTED);
+		rdma_destroy_id(id);
+	}
+	is_sharing_over = true;
+	assert_false(background_finish(threads[0]) || background_finish(threads[1]));
+}
+
+/* In a child, so that a failure ends the threads too. */
+TEST(threads_may_share_a_synchronous_listener)
+{
+	finish_child(start_child(share_a_listener, NULL));
+}

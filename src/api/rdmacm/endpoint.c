@@ -60,17 +60,21 @@ int rdma_get_request(struct rdma_cm_id *rdma, struct rdma_cm_id **requested)
 {
 	struct cma_id *listener = to_cma_id(rdma);
 	struct ibv_qp_init_attr attr = listener->qp_attr;
+	struct rdma_cm_event *event; /* Not kept in the listener, which threads may share. */
 
 	if (!listener->is_synchronous || listener->state != CMA_LISTENING)
 		return as_minus_one(-EINVAL);
-	if (cma_complete(listener, 0))
+	if (rdma_get_cm_event(rdma->channel, &event))
 		return -1;
+	if (event->event == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+		rdma_ack_cm_event(event);
+		return as_minus_one(-ENODEV);
+	}
 
 	/* The new id keeps the event, and acknowledges it with its next call that waits. */
-	struct rdma_cm_id *id = rdma->event->id;
+	struct rdma_cm_id *id = event->id;
 
-	id->event = rdma->event;
-	rdma->event = NULL;
+	id->event = event;
 	if (listener->makes_qps && rdma_create_qp(id, rdma->pd, &attr)) {
 		int error = -errno;
 
