@@ -106,6 +106,7 @@ static bool receive_from(struct adapter *adapter, struct workspace *workspace, u
 							    &arrivals[i].envelope,
 							    train->bytes + offset, length));
 			offset += length;
+			arrivals[i].envelope.likely_ip_id++;
 		} while (offset < train->length);
 	}
 	wire->is_streaming = count;

@@ -111,7 +111,8 @@ bool icrc_is_right(const struct envelope *envelope, const uint8_t *bytes, size_t
 
 	memcpy(&icrc, bytes + length - ICRC_BYTES, ICRC_BYTES);
 
-	uint32_t difference = le32toh(icrc) ^ compute(envelope, 0, bytes, length);
+	uint32_t difference =
+		le32toh(icrc) ^ compute(envelope, envelope->likely_ip_id, bytes, length);
 
 	return !difference || (ip_is_v4(&envelope->destination) &&
 			       multiply(difference, rewinder(length)) <= UINT16_MAX);

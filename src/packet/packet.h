@@ -20,7 +20,7 @@ struct envelope {
 	uint16_t destination_port;
 	uint8_t traffic_class;
 	uint8_t hop_limit;
-	uint16_t reserved;
+	uint16_t likely_ip_id; /* Of one that was received. A right guess saves solving for it. */
 };
 
 /* A train of packets that the kernel handles as one datagram: each but the last has segment_bytes.
