@@ -34,22 +34,27 @@ struct option {
 /* With "don't fragment", an unconnected socket numbers the packets of each train from zero. */
 static const struct option v4_options[] = {
 	{ IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
-	{ IPPROTO_IP, IP_RECVTOS, true },
-	{ IPPROTO_IP, IP_RECVTTL, true },
 	{ IPPROTO_IP, IP_MULTICAST_ALL, false },
 };
 
 /* Soft-RoCE sends no UDP checksum. */
 static const struct option v6_options[] = {
 	{ IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
-	{ IPPROTO_IPV6, IPV6_RECVTCLASS, true },
-	{ IPPROTO_IPV6, IPV6_RECVHOPLIMIT, true },
 	{ IPPROTO_UDP, UDP_NO_CHECK6_RX, true },
 };
 
 static int set_option(int fd, int level, int name, int value)
 {
 	return setsockopt(fd, level, name, &value, sizeof(value)) ? -errno : 0;
+}
+
+void udp_show_ip_fields(const struct udp_socket *socket, bool shows)
+{
+	bool is_v4 = ip_is_v4(&socket->address);
+	int level = is_v4 ? IPPROTO_IP : IPPROTO_IPV6;
+
+	set_option(socket->fd, level, is_v4 ? IP_RECVTOS : IPV6_RECVTCLASS, shows);
+	set_option(socket->fd, level, is_v4 ? IP_RECVTTL : IPV6_RECVHOPLIMIT, shows);
 }
 
 static int refuse_other_interfaces(int fd)
@@ -75,6 +80,7 @@ static int configure(const struct udp_socket *socket, unsigned int options)
 	_Static_assert(sizeof(v4_options) == sizeof(v6_options), "one loop serves both");
 	for (size_t i = 0; !error && i < ARRAY_SIZE(v4_options); i++)
 		error = set_option(fd, table[i].level, table[i].name, table[i].value);
+	udp_show_ip_fields(socket, true);
 	if (!error && (options & UDP_TAKES_TRAINS))
 		error = set_option(fd, IPPROTO_UDP, UDP_GRO, true);
 	if (!error && (options & UDP_JOINS))
@@ -138,6 +144,25 @@ static void read_control(struct msghdr *message, struct udp_arrival *arrival)
 	}
 }
 
+/* The calls for one message are quicker than those for several, by a tenth of a microsecond. */
+static long receive_messages(int fd, struct mmsghdr *messages, unsigned int max)
+{
+	if (max > 1)
+		return syscall(SYS_recvmmsg, fd, messages, max, MSG_DONTWAIT, NULL);
+
+	long length = syscall(SYS_recvmsg, fd, &messages->msg_hdr, MSG_DONTWAIT);
+
+	messages->msg_len = length;
+	return length < 0 ? -1 : 1;
+}
+
+static long send_messages(int fd, struct mmsghdr *messages, unsigned int count, int flags)
+{
+	if (count > 1)
+		return syscall(SYS_sendmmsg, fd, messages, count, flags);
+	return syscall(SYS_sendmsg, fd, &messages->msg_hdr, flags) < 0 ? -1 : 1;
+}
+
 unsigned int udp_receive(const struct udp_socket *socket, uint8_t *buffers,
 			 struct udp_arrival *arrivals, unsigned int max)
 {
@@ -159,7 +184,7 @@ unsigned int udp_receive(const struct udp_socket *socket, uint8_t *buffers,
 		};
 	}
 
-	long count = syscall(SYS_recvmmsg, socket->fd, messages, max, MSG_DONTWAIT, NULL);
+	long count = receive_messages(socket->fd, messages, max);
 
 	for (long i = 0; i < count; i++) {
 		struct udp_arrival *arrival = &arrivals[i];
@@ -232,8 +257,8 @@ int udp_send(const struct udp_socket *socket, const struct envelope *envelope,
 		write_control(&messages[i].msg_hdr, envelope, &trains[i]);
 	}
 	for (unsigned int done = 0; done < count;) {
-		long sent = syscall(SYS_sendmmsg, socket->fd, messages + done, count - done,
-				    waits ? 0 : MSG_DONTWAIT);
+		long sent = send_messages(socket->fd, messages + done, count - done,
+					  waits ? 0 : MSG_DONTWAIT);
 
 		if (sent < 0 && errno != EINTR)
 			return -errno;

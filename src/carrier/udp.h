@@ -31,6 +31,9 @@ enum udp_option {
 /* Opens socket->fd for the other members. Port zero picks one. A multicast group is joined. */
 int udp_open(struct udp_socket *socket, unsigned int options);
 
+/* Whether arrivals have their traffic class and hop limit, as they do at first. It costs time. */
+void udp_show_ip_fields(const struct udp_socket *socket, bool shows);
+
 /* Does not wait. @buffers has room for @max trains. Returns how many came. */
 unsigned int udp_receive(const struct udp_socket *socket, uint8_t *buffers,
 			 struct udp_arrival *arrivals, unsigned int max);

@@ -122,6 +122,7 @@ static int add_socket(struct adapter *adapter, const struct in6_addr *address, b
 		.ifindex = mail.body.handle,
 		.address = *address,
 	};
+	udp_show_ip_fields(&wire->sockets[wire->socket_count], wire->has_datagrams);
 	wire->socket_count++;
 	eventfd_signal(adapter->nic.self->doorbell, 1);
 	return 0;
@@ -176,12 +177,22 @@ static int find_route(struct adapter *adapter, const struct path *path, bool is_
 	return 0;
 }
 
+static void show_ip_fields(struct wire *wire)
+{
+	pthread_mutex_lock(&wire->sockets_lock);
+	for (uint32_t i = 0; !wire->has_datagrams && i < wire->socket_count; i++)
+		udp_show_ip_fields(&wire->sockets[i], true);
+	wire->has_datagrams = true;
+	pthread_mutex_unlock(&wire->sockets_lock);
+}
+
 /* Datagrams to the device's other addresses reach it through the agent. */
 static int prepare_for_datagrams(struct adapter *adapter)
 {
 	const struct in6_addr *address = &adapter->nic.gids.entries[0].address;
 	int error = adapter->nic.settings.network ? need_socket(adapter, address, false) : 0;
 
+	show_ip_fields(&adapter->wire);
 	return !error && adapter->needs_wire ? need_socket(adapter, address, true) : error;
 }
 

@@ -21,6 +21,7 @@ struct wire {
 	struct port port;
 
 	pthread_mutex_t sockets_lock; /* For adding one. None goes until the device does. */
+	bool has_datagrams; /* There has been a UD QP, and only those show IP headers. */
 	_Atomic uint32_t socket_count;
 	struct udp_socket sockets[WIRE_SOCKETS_MAX];
 	_Atomic int logged_errno;
