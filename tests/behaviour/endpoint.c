@@ -329,9 +329,9 @@ struct pair pair_reconnect(struct pair pair)
 	endpoint_move(pair.a, IBV_QPS_RESET);
 	endpoint_move(pair.b, IBV_QPS_RESET);
 
-	/* Packets of the old connection must not fit the new one. */
-	pair.a->attr.sq_psn ^= 0x400000;
-	pair.b->attr.sq_psn ^= 0x400000;
+	/* Packets of earlier connections must not fit the new one. */
+	pair.a->attr.sq_psn = (pair.a->attr.sq_psn + 0x100000) & 0xffffff;
+	pair.b->attr.sq_psn = (pair.b->attr.sq_psn + 0x100000) & 0xffffff;
 	return pair_connect(pair_of(pair.a, pair.b));
 }
 
