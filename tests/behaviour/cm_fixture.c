@@ -171,8 +171,33 @@ void pass_message(struct rdma_cm_id *from, struct rdma_cm_id *to)
 	assert_memory_equal(target->addr, source->addr, MESSAGE_BYTES);
 }
 
+static bool other_threads_sleep(void)
+{
+	unsigned int awake = 0;
+	glob_t threads;
+
+	assert_int_equal(glob("/proc/self/task/*/stat", 0, NULL, &threads), 0);
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "r");
+		char state = 'S';
+
+		if (!file)
+			continue;
+		awake += fscanf(file, "%*s (%*[^)]) %c", &state) == 1 && state != 'S';
+		fclose(file);
+	}
+	globfree(&threads);
+	return awake <= 1;
+}
+
 pid_t start_child(void (*function)(void *argument), void *argument)
 {
+	uint64_t deadline_ns = deadline_after_ms(PATIENCE_MS);
+
+	/* A child would inherit any lock of AddressSanitizer that a running thread holds. */
+	while (!other_threads_sleep() && keep_waiting(deadline_ns))
+		continue;
+
 	fflush(NULL);
 
 	pid_t child = fork();
