@@ -13,7 +13,6 @@
 #include "base/util.h"
 
 #define MAIN_ADDRESS_SLOTS 4
-#define LOOPBACK_IFINDEX 1
 
 /* The kernel sizes each part of a dump to the reader's buffer, from this size up. */
 #define NETLINK_BUFFER_BYTES 8192

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define LOOPBACK_IFINDEX 1
+
 union socket_address {
 	struct sockaddr any;
 	struct sockaddr_in v4;

@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include <netinet/in.h>
-
+#include "base/ip.h"
 #include "device/peer.h"
 #include "packet/drop.h"
 
@@ -50,7 +49,7 @@ directory_find_group(struct directory *directory, const struct in6_addr *address
 		struct directory_group *group = &directory->groups[i];
 
 		*version = group->version;
-		if (*version % 2 && IN6_ARE_ADDR_EQUAL(&group->address, address))
+		if (*version % 2 && ip_equal(&group->address, address))
 			return group;
 	}
 	return NULL;

@@ -20,7 +20,7 @@ static int tell_agent(struct qp *qp, enum mail_type type, const struct in6_addr 
 static struct attachment *find(struct qp *qp, const struct in6_addr *group)
 {
 	list_for_each(struct attachment, attachment, &qp->groups, node) {
-		if (IN6_ARE_ADDR_EQUAL(&attachment->group, group))
+		if (ip_equal(&attachment->group, group))
 			return attachment;
 	}
 	return NULL;

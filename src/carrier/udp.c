@@ -13,8 +13,6 @@
 #include "base/fd.h"
 #include "base/ip.h"
 
-#define LOOPBACK_IFINDEX 1
-
 /* The kernel cuts this down to its limit, often some 200 KiB. */
 #define BUFFER_BYTES (4 << 20)
 
