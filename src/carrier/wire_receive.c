@@ -4,7 +4,8 @@
  * it still does, and takes them back at once when the program arms a CQ.
  *
  * A program that polls and then spins on its memory leaves a WRITE waiting for that check. Each
- * time that packets have waited so, it must poll for longer before it gets the sockets again.
+ * time that packets have waited so, it must poll for longer before it gets the sockets again. After
+ * a long spell of polling one such wait is forgiven: it may only have been without a processor.
  */
 #include <sched.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@
 
 #define POLLS_TO_TAKE_OVER 32
 #define DISTRUST_MAX 12 /* Doublings of that. */
+#define FORGIVEN_SPELL_NS (10 * NS_PER_MS)
 #define POLLS_PER_YIELD 32
 #define POLL_CHECK_NS (400 * NS_PER_US)
 #define ACK_HOLD_NS (100 * NS_PER_US)
@@ -30,10 +32,12 @@
 #define STREAM_SLACK_NS (STREAM_CHECK_NS * 3 / 4)
 #define STREAM_MIN_BYTES (256 << 10)
 
-/* See linger(). After the longest time the engine sees to its other sources. */
+/* See linger(). After each turn the engine sees to its other sources. */
 #define BULK_MIN_BYTES 16384
-#define LINGER_NS (200 * NS_PER_US)
-#define LINGER_MAX_NS (500 * NS_PER_US)
+#define LINGER_MIN_NS (200 * NS_PER_US)
+#define LINGER_MAX_NS (8 * NS_PER_MS)
+#define LINGER_SHARE 8
+#define LINGER_TURN_NS (500 * NS_PER_US)
 
 /* How long the engine leaves packets to a poller. Much less slows a ping-pong of WRITEs. */
 #define GIVE_WAY_NS NS_PER_MS
@@ -225,6 +229,7 @@ fast_path bool wire_poll(struct nic *nic)
 	store_relaxed(&wire->polls, polls);
 	if (!wire->is_polled &&
 	    polls - wire->polls_at_rest >= POLLS_TO_TAKE_OVER * (1U << wire->distrust)) {
+		store_relaxed(&wire->polled_since_ns, clock_now_ns());
 		wire->is_polled = true;
 		eventfd_signal(nic->self->doorbell, 1);
 	}
@@ -355,8 +360,10 @@ static bool take_back(struct wire *wire, uint64_t now_ns)
 
 static void judge_poller(struct wire *wire, bool packets_waited)
 {
-	wire->distrust =
-		packets_waited ? min_u64(wire->distrust + 2, DISTRUST_MAX) : wire->distrust / 2;
+	bool is_forgiven = wire->polls_seen_ns >= wire->polled_since_ns + FORGIVEN_SPELL_NS;
+
+	wire->distrust = packets_waited && !is_forgiven ? min_u64(wire->distrust + 2, DISTRUST_MAX)
+							: wire->distrust / 2;
 }
 
 /*
@@ -373,6 +380,17 @@ static bool receive_stream(struct adapter *adapter, struct workspace *workspace)
 	return any;
 }
 
+/* The longer a stream has lasted, the likelier it is that a silence is only a hitch. */
+static void prolong_linger(struct wire *wire, uint64_t now_ns)
+{
+	if (!wire->lingers_until_ns)
+		wire->lingers_since_ns = now_ns;
+
+	uint64_t earned_ns = (now_ns - wire->lingers_since_ns) / LINGER_SHARE;
+
+	wire->lingers_until_ns = now_ns + min_u64(max_u64(earned_ns, LINGER_MIN_NS), LINGER_MAX_NS);
+}
+
 /*
  * In a stream the next train is near. Waking this thread for it would slow the sender by a third,
  * and if that is on this machine, the kernel would often put both on one processor.
@@ -380,7 +398,7 @@ static bool receive_stream(struct adapter *adapter, struct workspace *workspace)
 static void linger(struct adapter *adapter)
 {
 	struct wire *wire = &adapter->wire;
-	uint64_t pause_ns = clock_now_ns() + LINGER_MAX_NS;
+	uint64_t pause_ns = clock_now_ns() + LINGER_TURN_NS;
 
 	while (wire->lingers_until_ns && !wire->is_polled && try_driver_lock(wire)) {
 		struct workspace *workspace = begin_driving(adapter);
@@ -394,7 +412,7 @@ static void linger(struct adapter *adapter)
 		uint64_t now_ns = clock_now_ns();
 
 		if (load_relaxed(&wire->moved_bytes) != moved_before)
-			wire->lingers_until_ns = now_ns + LINGER_NS;
+			prolong_linger(wire, now_ns);
 		if (now_ns >= wire->lingers_until_ns)
 			break;
 		if (now_ns >= pause_ns)
@@ -438,7 +456,7 @@ void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned 
 		receive_bypassed(adapter, workspace);
 	end_driving(adapter, workspace);
 	if (is_bulk || (count && load_relaxed(&wire->moved_bytes) - moved_before >= BULK_MIN_BYTES))
-		wire->lingers_until_ns = clock_now_ns() + LINGER_NS;
+		prolong_linger(wire, clock_now_ns());
 	if (wire->lingers_until_ns)
 		linger(adapter);
 }
