@@ -134,7 +134,7 @@ inline rq_claim()
 				take(position);
 				if
 				:: d_step { word -> head = (head == position -> head + 1 : head) }
-				:: else
+				:: true /* After rq_claim_plain(), rq_pass() may come at any later time. */
 				fi
 			:: d_step {
 				!unclaimed || position_of(seen) == position;

@@ -5,7 +5,7 @@
  *
  * holds
  * late_copy  -DNO_ENTRY_FENCE    visitor_enter() has no fence
- * late_copy  -DEARLY_COMPARISON  enter() compares the epoch that it loaded before the fence
+ * late_copy  -DEARLY_COMPARISON  is_current() compares the epoch that was loaded before the fence
  * late_copy  -DLATE_EPOCH        survey() notes the epoch after its checks
  */
 #define VISITS 3
@@ -35,7 +35,7 @@ inline survey()
 
 inline follow()
 {
-	began = epoch; /* enter() */
+	began = epoch; /* visitor_enter() */
 	store(EPOCH, began);
 #ifndef NO_ENTRY_FENCE
 	full_fence();

@@ -298,7 +298,7 @@ static void end_visits(struct copy *copy, bool is_away)
 {
 	if (likely(is_away))
 		visit_end(&copy->away);
-	visit_end(&copy->home);
+	visitor_narrow(copy->home.visitor, 0);
 }
 
 static struct batch batch_for(struct worker *worker, struct qp *qp, struct attempt *attempt)

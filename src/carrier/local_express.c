@@ -7,21 +7,17 @@
 #include "carrier/local.h"
 #include "carrier/worker.h"
 
-/* Begins the visit to this process, and finds the request's memory. */
-static bool set_out(struct visitor *visitor, struct qp *qp, struct wqe *wqe, struct iovec *payload)
+/* Within the visit to this process. */
+static bool find_payload(struct qp *qp, struct wqe *wqe, struct iovec *payload)
 {
-	struct peer *self = qp->nic->self;
-
 	if (wqe->flags & IBV_SEND_INLINE) {
-		visitor_enter(visitor, self, 0);
 		*payload = (struct iovec){ wqe->sges, wqe->length };
 		return true;
 	}
-	visitor_enter(visitor, self, uses_key(key_index(wqe->sges[0].lkey)));
 
 	struct key_use use = requester_key_use(qp, wqe, 0);
 
-	return key_resolve_plain(self, &use, payload);
+	return key_resolve_plain(qp->nic->self, &use, payload);
 }
 
 /* Within the visit to the peer. */
@@ -52,9 +48,8 @@ static fast_path out_of_line bool ride(struct qp *qp, struct wqe *wqe, uint32_t 
 	if (unlikely(!worker))
 		return false;
 
-	struct link *link = likely(set_out(worker->visitor, qp, wqe, &payload))
-				    ? link_find(adapter, qpn)
-				    : NULL;
+	struct link *link =
+		likely(find_payload(qp, wqe, &payload)) ? link_find(adapter, qpn) : NULL;
 	struct visitor *visitor = likely(link) ? worker_visitor(worker, link) : NULL;
 
 	if (likely(visitor)) {
@@ -63,7 +58,6 @@ static fast_path out_of_line bool ride(struct qp *qp, struct wqe *wqe, uint32_t 
 		is_done = hand_over(&link->peer, visitor, qp, wqe, qpn, &payload);
 		visitor_leave(visitor);
 	}
-	visitor_leave(worker->visitor);
 	worker_release(worker);
 	return is_done;
 }

@@ -80,18 +80,14 @@ static fast_path out_of_line bool survey(struct shortcut *way, struct worker *wo
 		is_found = survey_away(way, copy, qp, wqe);
 		visit_end(&copy->away);
 	}
-	visit_end(&copy->home);
 	way->qp = is_found ? qp : NULL;
 	return is_found;
 }
 
-/* Begins a visit. Only if this is true may it use what the shortcut knows of that process. */
-static bool enter(struct visitor *visitor, const struct peer *peer, const struct shortcut_end *end)
+/* Only if this is true may a visit use what the shortcut knows of that process. */
+static bool is_current(const struct peer *peer, const struct shortcut_end *end)
 {
-	const struct peer_root *root = peer->root;
-
-	visitor_enter(visitor, peer, end->uses);
-	return likely(root->epoch == end->epoch);
+	return likely(peer->root->epoch == end->epoch);
 }
 
 static bool grants(const struct shortcut_end *end, uint32_t key, uint64_t iova, uint32_t length)
@@ -151,8 +147,9 @@ static bool cross(const struct shortcut *way, struct qp *qp, struct wqe *wqe)
 	struct visitor *visitor = way->visitor;
 
 	visitor_begin_direct(visitor);
+	visitor_enter(visitor, &way->link->peer, way->away.uses);
 
-	bool is_done = enter(visitor, &way->link->peer, &way->away) &&
+	bool is_done = is_current(&way->link->peer, &way->away) &&
 		       grants(&way->away, wqe->key, wqe->address, wqe->length) &&
 		       local_lets_in(way->target, qp, wqe) && copy_across(way, qp, wqe);
 
@@ -162,29 +159,30 @@ static bool cross(const struct shortcut *way, struct qp *qp, struct wqe *wqe)
 	return is_done;
 }
 
-static bool follow(const struct shortcut *way, struct worker *worker, struct qp *qp,
-		   struct wqe *wqe)
+/* Within a visit to this process that has declared the shortcut's uses. */
+static bool follow(const struct shortcut *way, struct qp *qp, struct wqe *wqe)
 {
 	const struct adapter *adapter = to_adapter(qp->nic);
 	const struct ibv_sge *sge = wqe->sges;
-	bool is_done = enter(worker->visitor, &adapter->own.peer, &way->home) &&
-		       likely(link_lives(way->link)) &&
-		       likely(!directory_cut(adapter->membership.directory,
-					     adapter->membership.process, way->link->peer.owner)) &&
-		       ((wqe->flags & IBV_SEND_INLINE) ||
-			grants(&way->home, sge->lkey, sge->addr, wqe->length)) &&
-		       cross(way, qp, wqe);
 
-	visitor_leave(worker->visitor);
-	return is_done;
+	return is_current(&adapter->own.peer, &way->home) && likely(link_lives(way->link)) &&
+	       likely(!directory_cut(adapter->membership.directory, adapter->membership.process,
+				     way->link->peer.owner)) &&
+	       ((wqe->flags & IBV_SEND_INLINE) ||
+		grants(&way->home, sge->lkey, sge->addr, wqe->length)) &&
+	       cross(way, qp, wqe);
 }
 
 /* These two release the worker. */
 static fast_path out_of_line bool take_new(struct qp *qp, struct wqe *wqe, uint32_t qpn,
 					   struct worker *worker, struct shortcut *way)
 {
-	bool is_done = survey(way, worker, qp, wqe, qpn) && follow(way, worker, qp, wqe);
+	bool is_done = false;
 
+	if (survey(way, worker, qp, wqe, qpn)) {
+		visitor_enter(worker->visitor, qp->nic->self, way->home.uses);
+		is_done = follow(way, qp, wqe);
+	}
 	worker_release(worker);
 	return is_done;
 }
@@ -192,7 +190,8 @@ static fast_path out_of_line bool take_new(struct qp *qp, struct wqe *wqe, uint3
 static fast_path out_of_line bool take_known(struct qp *qp, struct wqe *wqe, struct worker *worker,
 					     struct shortcut *way)
 {
-	if (unlikely(!follow(way, worker, qp, wqe)))
+	visitor_narrow(worker->visitor, way->home.uses);
+	if (unlikely(!follow(way, qp, wqe)))
 		return take_new(qp, wqe, way->qpn, worker, way);
 	worker_release(worker);
 	return true;

@@ -12,7 +12,7 @@ static rarely_called struct worker *worker_create(struct adapter *adapter, uint3
 	struct visitor *visitor = worker ? visitor_acquire(adapter->nic.self) : NULL;
 
 	if (visitor) {
-		spin_unlock(&worker->lock);
+		visitor_hand_back(visitor);
 		worker->index = index;
 		worker->bench = NULL;
 		worker->relay_room = 0;
@@ -37,7 +37,7 @@ static rarely_called struct worker *acquire_any(struct adapter *adapter, uint32_
 
 			if (!worker)
 				return NULL;
-			if (spin_trylock(&worker->lock)) {
+			if (visitor_try_take(worker->visitor, adapter->nic.self)) {
 				*last = index;
 				return worker;
 			}
@@ -50,12 +50,18 @@ struct worker *worker_try(struct adapter *adapter, uint32_t index)
 {
 	struct worker *worker = load_acquire(&adapter->workers[index]);
 
-	return likely(worker) && likely(spin_trylock(&worker->lock)) ? worker : NULL;
+	return likely(worker) && likely(visitor_try_take(worker->visitor, adapter->nic.self))
+		       ? worker
+		       : NULL;
 }
 
 struct worker *worker_acquire(struct adapter *adapter, uint32_t *last)
 {
-	return worker_try(adapter, *last) ?: acquire_any(adapter, last);
+	struct worker *worker = worker_try(adapter, *last) ?: acquire_any(adapter, last);
+
+	if (likely(worker))
+		visitor_narrow(worker->visitor, 0);
+	return worker;
 }
 
 struct visitor *worker_visitor(const struct worker *worker, struct link *link)

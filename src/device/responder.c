@@ -392,7 +392,11 @@ bool responder_take_ride(struct peer *peer, struct visitor *visitor, struct qp_s
 		return false;
 	admission->gate = qp;
 	expect_psn(qp, request, request->next_psn);
-	if (likely(deliver(peer, qp, admission, ride)))
+
+	bool is_delivered = deliver(peer, qp, admission, ride);
+
+	rq_pass(&admission->claim);
+	if (likely(is_delivered))
 		return true;
 	expect_psn(qp, request, request->psn);
 	return_receive(peer, qp, admission->claim);

@@ -70,8 +70,8 @@ int rq_open(struct rq *rq, struct nic *nic, uint32_t pd, uint32_t srq, uint32_t 
 
 	spin_lock(&rq->lock);
 	rq->is_strict = nic->strict;
-	rq->outstanding = 0;
-	rq->tail = count;
+	store_relaxed(&rq->tail, count);
+	store_relaxed(&rq->released, count);
 	rq->free_first = 0;
 	rq->free_last = count - 1;
 	rq->slots = slots;
@@ -84,6 +84,11 @@ int rq_open(struct rq *rq, struct nic *nic, uint32_t pd, uint32_t srq, uint32_t 
 static void release_shared(struct nic *nic, uint64_t ref)
 {
 	segment_free(&nic->self->segment, ref, shared_bytes(peer_at(nic->self, ref)));
+}
+
+static uint32_t count_outstanding(const struct rq *rq)
+{
+	return load_relaxed(&rq->tail) - load_acquire(&rq->released);
 }
 
 /* The list of free slots is used up. No slot can skip to itself, so that marks the free ones. */
@@ -106,7 +111,7 @@ void rq_close(struct rq *rq, struct nic *nic)
 	if (!rq->shared)
 		return;
 	spin_lock(&rq->lock);
-	if (rq->is_strict && rq->outstanding)
+	if (rq->is_strict && count_outstanding(rq))
 		end_strictly(rq, nic);
 	__atomic_store_n(&rq->shared, NULL, __ATOMIC_RELAXED);
 	spin_unlock(&rq->lock);
@@ -136,7 +141,7 @@ static void post_one(struct rq *rq, struct nic *nic, const struct ibv_recv_wr *w
 {
 	struct rq_shared *shared = rq->shared;
 	uint32_t slot = rq->free_first;
-	uint32_t position = rq->tail++;
+	uint32_t position = load_relaxed(&rq->tail);
 	struct rq_entry *entry = rq_entry(shared, slot);
 	_Atomic uint64_t *cell = rq_cell(shared, position);
 
@@ -144,7 +149,7 @@ static void post_one(struct rq *rq, struct nic *nic, const struct ibv_recv_wr *w
 	rq->free_first = slot + 1 + rq->slots[slot].skips;
 	rq->slots[slot].wr_id = wr->wr_id;
 	rq->slots[slot].site = site;
-	rq->outstanding++;
+	store_release(&rq->tail, position + 1);
 
 	store_relaxed(&entry->position, position);
 	entry->sge_count = wr->num_sge;
@@ -177,7 +182,7 @@ int rq_post(struct rq *rq, struct nic *nic, struct ibv_recv_wr *wr, struct ibv_r
 	for (; wr; wr = wr->next) {
 		bool malformed = !rq->shared || (uint32_t)wr->num_sge > rq->max_sge;
 
-		if (unlikely(malformed || rq->outstanding == rq->max_wr)) {
+		if (unlikely(malformed || count_outstanding(rq) == rq->max_wr)) {
 			*bad = wr;
 			return refuse_post(rq, wr);
 		}
@@ -214,13 +219,19 @@ void rq_wake_waiters(struct nic *nic)
 /* Slots are reused oldest first, which keeps each in the entry that holds its cell. */
 uint64_t rq_release(struct rq *rq, uint32_t slot)
 {
-	spin_lock(&rq->lock);
+	bool is_shared = rq->shared->srq;
+
+	if (is_shared)
+		spin_lock(&rq->lock);
+	/* The post is seen, whichever process has passed the receive on. */
+	(void)load_acquire(&rq->tail);
 
 	uint64_t wr_id = rq->slots[slot].wr_id;
 
-	rq->outstanding--;
 	rq->slots[rq->free_last].skips = slot - rq->free_last - 1;
 	rq->free_last = slot;
-	spin_unlock(&rq->lock);
+	store_release(&rq->released, load_relaxed(&rq->released) + 1);
+	if (is_shared)
+		spin_unlock(&rq->lock);
 	return wr_id;
 }

@@ -93,8 +93,14 @@ rarely_called uint8_t rq_entry_xor(struct rq_shared *rq, uint32_t slot);
  */
 bool rq_claim(struct rq_shared *rq, uint32_t process, bool in_turn, struct claim *claim);
 
-/* One try at the same. False, with nothing done, unless rq_resolve_plain() accepts the receive. */
+/*
+ * One try at the same. False, with nothing done, unless rq_resolve_plain() accepts the receive.
+ * The caller ends with rq_pass(), once nobody waits for it.
+ */
 bool rq_claim_plain(struct peer *peer, struct rq_shared *rq, uint32_t length, struct claim *claim);
+
+/* Moves the head past @claim, unless another claimer has. */
+void rq_pass(const struct claim *claim);
 
 /* Whether the receive in @slot, which is posted, has been taken for a message or a flush. */
 bool rq_is_claimed(struct rq_shared *rq, uint32_t slot);
@@ -144,11 +150,11 @@ struct rq_slot {
 };
 
 struct rq {
-	struct spinlock lock; /* Guards all that follows. */
+	struct spinlock lock; /* Guards all that follows, but see rq_release(). */
 	uint32_t max_wr;
 	uint32_t max_sge;
-	uint32_t outstanding;
-	uint32_t tail;
+	_Atomic uint32_t tail;
+	_Atomic uint32_t released; /* Behind the tail by the receives that are outstanding. */
 	uint32_t free_first; /* There are more slots than max_wr, so some are always free. */
 	uint32_t free_last;
 	segment_ref ref;
@@ -184,5 +190,9 @@ bool rq_take_waiters(struct rq *rq);
 /* Wakes the processes that wait for a receive in any queue of @nic. */
 void rq_wake_waiters(struct nic *nic);
 
-/* Frees a slot whose completion is being polled or dropped, and returns its wr_id. */
+/*
+ * Frees a slot whose completion is being polled or dropped, and returns its wr_id. It needs the
+ * lock of that CQ, which is enough unless the queue is an SRQ: a post works at the other end of the
+ * list of free slots.
+ */
 uint64_t rq_release(struct rq *rq, uint32_t slot);

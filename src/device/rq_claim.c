@@ -185,12 +185,14 @@ bool rq_claim_plain(struct peer *peer, struct rq_shared *rq, uint32_t length, st
 	uint64_t seen = load_acquire(&rq->claims[slot]);
 	struct iovec piece;
 
-	if (!is_unclaimed(entry, seen, position) ||
-	    !rq_resolve_plain(peer, rq, entry, length, &piece) ||
-	    unlikely(!take(rq, slot, seen, claim_word(position, peer->viewer, CLAIM_HELD), claim)))
-		return false;
-	pass_head(rq, position);
-	return true;
+	return is_unclaimed(entry, seen, position) &&
+	       rq_resolve_plain(peer, rq, entry, length, &piece) &&
+	       likely(take(rq, slot, seen, claim_word(position, peer->viewer, CLAIM_HELD), claim));
+}
+
+void rq_pass(const struct claim *claim)
+{
+	pass_head(claim->rq, position_of(claim->word));
 }
 
 bool rq_crossed_limit(const struct claim *claim)

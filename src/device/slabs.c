@@ -160,7 +160,7 @@ static void halt_copies(struct move *move)
 	move->has_begun = true;
 	list_for_each(struct nic, nic, &store.nics, slabs_node) {
 		nic->self->root->moves++;
-		if (visit_outwait(nic, USES_ANY_KEY | USES_ANY_QP))
+		if (visit_outwait(nic, USES_ANYTHING))
 			store.exposed = store.made;
 	}
 }

@@ -67,6 +67,7 @@ static inline uint64_t uses_key(uint32_t index)
 
 #define USES_ANY_KEY UINT32_MAX
 #define USES_ANY_QP (~(uint64_t)USES_ANY_KEY)
+#define USES_ANYTHING UINT64_MAX
 
 static inline uint64_t uses_qp(uint32_t qpn)
 {
@@ -96,6 +97,30 @@ static inline void visitor_enter(struct visitor *visitor, const struct peer *pee
 static inline void visitor_leave(struct visitor *visitor)
 {
 	store_release(&visitor->epoch, 0);
+}
+
+/*
+ * For a visitor that the owner's threads share. Beginning its visit also takes it, so that one
+ * atomic step serves for both. The visit may rely on anything, until it is narrowed.
+ */
+static inline bool visitor_try_take(struct visitor *visitor, const struct peer *self)
+{
+	bool is_taken = swap_if(&visitor->epoch, 0, load_acquire(&self->root->epoch));
+
+	full_fence_after_store();
+	return is_taken;
+}
+
+/* From now on the visit relies on no more than @uses, which it has declared before. */
+static inline void visitor_narrow(struct visitor *visitor, uint64_t uses)
+{
+	store_release(&visitor->uses, uses);
+}
+
+static inline void visitor_hand_back(struct visitor *visitor)
+{
+	store_relaxed(&visitor->uses, USES_ANYTHING);
+	visitor_leave(visitor);
 }
 
 /* Begins one that relies on @uses from its start, and may come to rely on more. */

@@ -99,6 +99,7 @@ static void test_order_and_limit_hold_across_the_wrap_of_positions(void **state)
 	struct claim claims[7];
 
 	owner->rq.tail = -2 * lap;
+	owner->rq.released = owner->rq.tail;
 	shared->head = owner->rq.tail;
 	for (uint32_t first = 0; first < 4 * lap; first += 7) {
 		owner_post(owner, first, 7);
