@@ -13,6 +13,7 @@
  */
 struct heads {
 	uint32_t model_psn;
+	unsigned int crc_bits;
 	struct icrc_head of[2];
 };
 
@@ -33,6 +34,7 @@ static void prepare_head(struct heads *heads, const struct stretch *stretch, uin
 static void begin(struct heads *heads, const struct stretch *stretch)
 {
 	heads->model_psn = load_be(stretch->model + BTH_PSN_BYTE, PSN_BYTES);
+	heads->crc_bits = wide_crc_bits();
 	icrc_write_head(&heads->of[0], stretch->envelope, stretch->ip_id, stretch->model,
 			stretch->packet_bytes, BTH_BYTES);
 	heads->of[1] = heads->of[0];
@@ -44,8 +46,8 @@ static uint32_t copy_and_count(struct heads *heads, const struct stretch *stretc
 			       uint8_t *to, const uint8_t *from)
 {
 	prepare_head(heads, stretch, index + 1);
-	return ~wide_crc(heads->of[index % 2].bytes, from,
-			 (stretch->packet_bytes - OVERHEAD_BYTES) / WIDE_CRC_BLOCK_BYTES, to);
+	return ~wide_crc_by(heads->crc_bits, heads->of[index % 2].bytes, from,
+			    (stretch->packet_bytes - OVERHEAD_BYTES) / WIDE_CRC_BLOCK_BYTES, to);
 }
 
 void stretch_write(const struct stretch *stretch, const uint8_t *payloads)

@@ -287,6 +287,15 @@ static bool may_have_siding(const struct port *port, const struct qp *qp)
 	return qp && qp == port->current && qp->connection && qp->connection->tenancy;
 }
 
+static rarely_called void discard(struct port *port, struct workspace *workspace, struct qp *qp,
+				  enum drop_reason reason, const struct envelope *envelope,
+				  uint32_t qpn, const struct packet *packet)
+{
+	if (reason == DROP_NO_RECEIVE && may_have_siding(port, qp))
+		siding_forget_requests(port->siding, qp, workspace->now_ns);
+	workspace->ops->count_drop(workspace, reason, envelope, qpn, packet);
+}
+
 /* False if no packet was waiting for the one that has just been taken. */
 static rarely_called bool receive_from_siding(struct port *port, struct workspace *workspace,
 					      struct qp *qp, const struct envelope *envelope)
@@ -303,11 +312,9 @@ static rarely_called bool receive_from_siding(struct port *port, struct workspac
 	while (packet && !(reason = dispatch(port, workspace, qp, envelope, packet)))
 		packet = siding_take(port->siding, qp, workspace->now_ns)
 				 ?: siding_peek(port->siding, qp);
-	if (reason == DROP_NO_RECEIVE)
-		siding_forget_requests(port->siding, qp, workspace->now_ns);
 	/* It was counted as out of order when it came. */
 	if (reason && reason != DROP_OUT_OF_ORDER)
-		workspace->ops->count_drop(workspace, reason, envelope, qp->ibv.qp_num, packet);
+		discard(port, workspace, qp, reason, envelope, qp->ibv.qp_num, packet);
 	return true;
 }
 
@@ -324,9 +331,7 @@ fast_path out_of_line bool port_receive(struct port *port, struct workspace *wor
 		       !receive_from_siding(port, workspace, qp, envelope);
 	if (reason == DROP_OUT_OF_ORDER && qp && qp->transport == IBV_QPT_RC)
 		siding_keep(port->siding, qp, packet, workspace->now_ns);
-	else if (reason == DROP_NO_RECEIVE && may_have_siding(port, qp))
-		siding_forget_requests(port->siding, qp, workspace->now_ns);
-	workspace->ops->count_drop(workspace, reason, envelope, qpn, packet);
+	discard(port, workspace, qp, reason, envelope, qpn, packet);
 	return false;
 }
 
