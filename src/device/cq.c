@@ -3,6 +3,7 @@
 #include "base/explain.h"
 #include "device/qp.h"
 #include "device/refusals.h"
+#include "device/strict.h"
 
 #define WC_FLAGS_TIMESTAMPS                                                                        \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
@@ -75,6 +76,8 @@ int cq_init(struct cq *cq, struct ibv_context *context, const struct ibv_cq_init
 							  .number = cq->ibv.handle,
 							  .cq.shared = cq->ref });
 	channel_subscribe(cq);
+	if (nic->strict)
+		strict_add_cq(cq);
 	return 0;
 }
 
@@ -110,6 +113,8 @@ int cq_destroy(struct cq *cq)
 	if (cq->parent_domain)
 		cq->parent_domain->users--;
 	listing_remove(cq->nic, cq->listing);
+	if (cq->nic->strict)
+		strict_remove_cq(cq);
 	channel_unsubscribe(cq);
 	event_discard(to_context(cq->ibv.context), &cq->events);
 	visit_defer(cq->nic, release_shared, cq->ref);

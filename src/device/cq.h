@@ -1,6 +1,8 @@
 /* Completion queues, as their owner sees them. lane.h has what their producers share. */
 #pragma once
 
+#include "base/progress.h"
+#include "base/site.h"
 #include "device/channel.h"
 #include "device/lane.h"
 #include "device/pacer.h"
@@ -9,6 +11,14 @@
 struct lookout {
 	struct lane *lane;
 	struct lane_block *block;
+};
+
+/* For --strict: an arming that found an entry in the CQ. */
+struct vigil {
+	call_site site;
+	uint32_t consumed; /* The CQ's entries and events that had gone by then. */
+	uint64_t taken;
+	struct progress armed;
 };
 
 struct cq {
@@ -43,11 +53,22 @@ struct cq {
 	uint64_t demand; /* The requests that its queues can hold. */
 	struct event_count events;
 	struct subscription subscription;
+
+	/* For --strict. The first two are under @lock. */
+	bool is_destroyed;
+	struct vigil vigil;
+	struct timer vigil_timer;
 };
 
 static inline struct cq *to_cq(struct ibv_cq *cq)
 {
 	return container_of(cq, struct cq, ibv);
+}
+
+/* cq->lock keeps the QP as it is. NULL if it was reset or destroyed under a stopped sender. */
+static inline struct qp *cq_entry_qp(struct cq *cq, const struct cq_entry *entry)
+{
+	return table_find(&cq->nic->qps, entry->qpn, entry->incarnation);
 }
 
 /* In cq_poll.c. These take cq->lock. */

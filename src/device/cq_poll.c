@@ -220,15 +220,9 @@ static void count_consumed(struct cq *cq)
 	store_release(&cq->shared->consumed, load_relaxed(&cq->shared->consumed) + 1);
 }
 
-/* cq->lock keeps the QP as it is. NULL if it was reset or destroyed under a stopped sender. */
-static struct qp *qp_of(struct cq *cq, const struct cq_entry *entry)
-{
-	return table_find(&cq->nic->qps, entry->qpn, entry->incarnation);
-}
-
 static bool consume(struct cq *cq, struct cq_entry *entry, struct ibv_wc *wc)
 {
-	struct qp *qp = qp_of(cq, entry);
+	struct qp *qp = cq_entry_qp(cq, entry);
 
 	count_consumed(cq);
 	if (unlikely(!qp)) {
@@ -339,7 +333,7 @@ void cq_backdate_sends(struct cq *cq, struct cq_mark mark)
 static void place_unpolled(struct cq *cq, struct cq_entry *entry, segment_ref block)
 {
 	struct peer *self = cq->nic->self;
-	struct qp *qp = qp_of(cq, entry);
+	struct qp *qp = cq_entry_qp(cq, entry);
 	struct iovec pieces[MAX_SGE];
 
 	if (entry->kind != ENTRY_RECEIVE || !qp || !take_ride(cq, entry))

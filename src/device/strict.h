@@ -72,6 +72,14 @@ void strict_remove_region(struct mr *mr);
 rarely_called void strict_see_reach(struct peer *peer, const struct request *request,
 				    const struct iovec *memory);
 
+/* In strict_arming.c: entries that an arming passes over. These two need nic->lock. */
+
+void strict_add_cq(struct cq *cq);
+void strict_remove_cq(struct cq *cq);
+
+/* The CQ has just been armed for its next entry. */
+rarely_called void strict_see_arming(struct cq *cq);
+
 /* In strict_leftovers.c: what a program leaves undone. These three need nic->lock. */
 
 void strict_add_object(struct nic *nic, const struct list *node);

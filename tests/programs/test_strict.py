@@ -75,7 +75,8 @@ def test_an_ordinary_user_finds_it_too(fabric: Fabric, as_ordinary_user: list[st
 
 @pytest.mark.parametrize("case", ["reuses-buffers", "fences", "device-writes", "shares-buffer",
                                   "deregisters-lazily", "watches-memory", "last-words",
-                                  "exposes-inbox", "reads-behind", "advises", "writes-atomically"])
+                                  "exposes-inbox", "reads-behind", "advises", "writes-atomically",
+                                  "arms-rightly"])
 def test_a_right_program_passes(fabric: Fabric, carrier: list[str], case: str) -> None:
     status, text = run(fabric, [*carrier, "--strict"], RIGHT, case)
     assert (status, findings(text)) == (0, []), text
@@ -137,13 +138,17 @@ def test_an_event_is_left_unacknowledged(fabric: Fabric) -> None:
     assert site.startswith("cases.c:") and sentence.startswith("1 of the events of the CQ")
 
 
-def test_a_destroy_says_what_it_waits_for(fabric: Fabric, tmp_path: Path) -> None:
+@pytest.mark.parametrize("case, expected", [("destroy-blocks", "destroy-blocks"),
+                                            ("arms-and-waits", "missing-poll"),
+                                            ("arms-in-a-loop", "missing-poll")])
+def test_a_program_that_hangs_is_told_why(fabric: Fabric, carrier: list[str], tmp_path: Path,
+                                          case: str, expected: str) -> None:
     path = tmp_path / "log"
-    command = [*fabric.launcher("--strict"), str(WRONG), "destroy-blocks"]
+    command = [*fabric.launcher(*carrier, "--strict"), str(WRONG), case]
     with path.open("w") as log, subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log) as job:
-        launch.wait_until(lambda: findings(path.read_text()), "it says that it is blocked")
+        launch.wait_until(lambda: findings(path.read_text()), "it says why it hangs")
     [(site, _, _, kind)] = findings(path.read_text())
-    assert (job.returncode, [site], kind) == (0, marked_sites("destroy-blocks"), "destroy-blocks")
+    assert (job.returncode, [site], kind) == (0, marked_sites(case), expected)
 
 
 FOUR_PAGES_KIB = 4 * mmap.PAGESIZE // 1024

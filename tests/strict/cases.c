@@ -46,6 +46,28 @@ void replace_pages(const struct ibv_mr *mr, size_t bytes)
 		   -1, 0) == mr->addr);
 }
 
+void add_entry(struct ibv_qp_ex *qp)
+{
+	RECEIVE(qp, (struct ibv_sge){ 0 });
+	SEND(qp, (struct ibv_sge){ 0 }, IBV_SEND_SIGNALED);
+	expect_completion(qp->qp_base.send_cq, IBV_WC_SEND);
+}
+
+struct ibv_qp_ex *new_loop_with_entry(struct host *host)
+{
+	struct ibv_comp_channel *channel = ibv_create_comp_channel(host->context);
+	struct host own = *host;
+
+	own.send_cq = ibv_create_cq(host->context, QUEUE_DEPTH, NULL, NULL, 0);
+	own.recv_cq = ibv_create_cq(host->context, QUEUE_DEPTH, NULL, channel, 0);
+	CHECK(channel && own.send_cq && own.recv_cq);
+
+	struct ibv_qp_ex *qp = new_loop(&own);
+
+	add_entry(qp);
+	return qp;
+}
+
 struct ibv_cq *new_cq_with_event(struct host *host)
 {
 	struct ibv_comp_channel *channel = ibv_create_comp_channel(host->context);

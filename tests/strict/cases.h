@@ -44,5 +44,11 @@ struct ibv_qp_ex *new_loop_on(struct host *host, struct ibv_srq *srq);
 /* Gives the region's first @bytes new pages at the same address, as free() and malloc() may. */
 void replace_pages(const struct ibv_mr *mr, size_t bytes);
 
+/* Its receive CQ has a channel of its own, holds one entry, and is not armed. */
+struct ibv_qp_ex *new_loop_with_entry(struct host *host);
+
+/* Returns once that CQ has another. */
+void add_entry(struct ibv_qp_ex *qp);
+
 /* Makes a CQ that has had one event, which is not acknowledged. Nothing else uses it. */
 struct ibv_cq *new_cq_with_event(struct host *host);

@@ -346,6 +346,60 @@ static void tidies_up(struct host *host)
 	CHECK(!ibv_dealloc_pd(host->pd));
 }
 
+static struct ibv_qp_ex *new_armed_loop(struct host *host, int solicited_only)
+{
+	struct ibv_qp_ex *qp = new_loop_with_entry(host);
+
+	CHECK(ibv_req_notify_cq(qp->qp_base.recv_cq, solicited_only) == 0);
+	return qp;
+}
+
+static void take_event(struct ibv_cq *cq)
+{
+	void *context;
+
+	CHECK(ibv_get_cq_event(cq->channel, &cq, &context) == 0);
+	ibv_ack_cq_events(cq, 1);
+}
+
+/* Each CQ is armed while it holds an entry. Then it sleeps for longer than --strict waits. */
+static void arms_rightly(struct host *host)
+{
+	struct ibv_qp_ex *qp = new_armed_loop(host, 0);
+
+	/* It polls, and arms the empty CQ again. */
+	expect_completion(qp->qp_base.recv_cq, IBV_WC_RECV);
+	CHECK(ibv_req_notify_cq(qp->qp_base.recv_cq, 0) == 0);
+
+	/* It wants only solicited entries. */
+	new_armed_loop(host, 1);
+
+	/* An event comes, and is taken or left in the channel. */
+	qp = new_armed_loop(host, 0);
+	add_entry(qp);
+	take_event(qp->qp_base.recv_cq);
+	add_entry(new_armed_loop(host, 0));
+
+	/* One is there already, and will wake it. */
+	qp = new_armed_loop(host, 0);
+	add_entry(qp);
+	CHECK(ibv_req_notify_cq(qp->qp_base.recv_cq, 0) == 0);
+
+	/* The entry goes with its QP, before or after the arming. */
+	move_qp(&new_armed_loop(host, 0)->qp_base, &(struct ibv_qp_attr){ 0 }, IBV_QPS_RESET, 0);
+	qp = new_loop_with_entry(host);
+	move_qp(&qp->qp_base, &(struct ibv_qp_attr){ 0 }, IBV_QPS_RESET, 0);
+	CHECK(ibv_req_notify_cq(qp->qp_base.recv_cq, 0) == 0);
+
+	/* So does the CQ. */
+	qp = new_armed_loop(host, 0);
+
+	struct ibv_cq *cq = qp->qp_base.recv_cq;
+
+	CHECK(ibv_destroy_qp(&qp->qp_base) == 0 && ibv_destroy_cq(cq) == 0);
+	usleep(800000);
+}
+
 /* For a limit of four pages. */
 static void pins(struct host *host)
 {
@@ -378,6 +432,7 @@ static const struct test_case cases[] = {
 	{ "asks-for-five", asks_for_five, NULL },
 	{ "writes-atomically", writes_atomically, NULL },
 	{ "last-words", hears_last_words, posts_last_words },
+	{ "arms-rightly", arms_rightly, NULL },
 	{ "tidies-up", tidies_up, NULL },
 	{ "pins", pins, NULL },
 };

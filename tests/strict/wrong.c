@@ -2,6 +2,7 @@
  * Mistakes that a forgiving device lets pass. A comment with a case's name in brackets marks the
  * line that its finding must name.
  */
+#include <poll.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -267,6 +268,51 @@ static void destroy_blocks(struct host *host)
 	pthread_join(thread, NULL);
 }
 
+static void *add_entry_when_told(void *qp)
+{
+	char token;
+
+	CHECK(read(STDIN_FILENO, &token, 1) >= 0);
+	add_entry(qp);
+	return NULL;
+}
+
+/* Its poll came too soon for the entry, so only the next one wakes it. */
+static void arms_and_waits(struct host *host)
+{
+	struct ibv_qp_ex *qp = new_loop_with_entry(host);
+	struct ibv_cq *cq = qp->qp_base.recv_cq;
+	pthread_t thread;
+	void *context;
+
+	CHECK(ibv_req_notify_cq(cq, 0) == 0); /* [arms-and-waits] */
+	CHECK(pthread_create(&thread, NULL, add_entry_when_told, qp) == 0);
+	CHECK(ibv_get_cq_event(cq->channel, &cq, &context) == 0);
+	ibv_ack_cq_events(cq, 1);
+	pthread_join(thread, NULL);
+}
+
+/* Its first turn is right. Then it watches the descriptor itself, and arms after each timeout. */
+static void arms_in_a_loop(struct host *host)
+{
+	struct ibv_qp_ex *qp = new_loop_with_entry(host);
+	struct ibv_cq *cq = qp->qp_base.recv_cq;
+	struct pollfd sources[] = { { cq->channel->fd, POLLIN, 0 }, { STDIN_FILENO, POLLIN, 0 } };
+	void *context;
+
+	CHECK(ibv_req_notify_cq(cq, 0) == 0);
+	expect_completion(cq, IBV_WC_RECV);
+	add_entry(qp);
+	CHECK(ibv_get_cq_event(cq->channel, &cq, &context) == 0);
+	ibv_ack_cq_events(cq, 1);
+	expect_completion(cq, IBV_WC_RECV);
+	add_entry(qp);
+	do {
+		CHECK(ibv_req_notify_cq(cq, 0) == 0); /* [arms-in-a-loop] */
+	} while (!poll(sources, 2, 100));
+	CHECK(!sources[0].revents);
+}
+
 /* Only the status, wr_id, qp_num and vendor_err of a failed request are defined. */
 static void trusts_opcode(struct host *host)
 {
@@ -297,6 +343,8 @@ static const struct test_case cases[] = {
 	{ "leak", leak, NULL },
 	{ "unacknowledged", unacknowledged, NULL },
 	{ "destroy-blocks", destroy_blocks, NULL },
+	{ "arms-and-waits", arms_and_waits, NULL },
+	{ "arms-in-a-loop", arms_in_a_loop, NULL },
 	{ "trusts-opcode", trusts_opcode, NULL },
 };
 

@@ -5,6 +5,7 @@
 #include "carrier/adapter.h"
 #include "carrier/wire.h"
 #include "device/cq.h"
+#include "device/strict.h"
 
 /* Senders in other processes signal the channel themselves, so the agent must have it. */
 static int channel_publish(struct channel *channel, struct ibv_context *context)
@@ -134,9 +135,11 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	if (cq->nic->inherited)
 		return as_errno(refuse_inherited());
 	cq->nic->ops->rest(cq->nic);
-	if (ibv->channel)
-		arming_arm(&cq->shared->arming,
-			   solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_NEXT);
+	if (!ibv->channel)
+		return 0;
+	arming_arm(&cq->shared->arming, solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_NEXT);
+	if (unlikely(cq->nic->strict) && !solicited_only)
+		strict_see_arming(cq);
 	return 0;
 }
 
