@@ -158,19 +158,29 @@ void channel_subscribe(struct cq *cq)
 	pthread_mutex_unlock(&context->event_lock);
 }
 
-void channel_unsubscribe(struct cq *cq)
+bool channel_close_events(struct cq *cq)
 {
 	struct context *context = to_context(cq->ibv.context);
 	struct subscription *subscription = &cq->subscription;
 
 	if (!cq->ibv.channel)
-		return;
-	timer_cancel(&cq->nic->timers, &subscription->rescue_timer);
-	timer_cancel(&cq->nic->timers, &subscription->period_timer);
-	cq->ibv.channel->refcnt--;
+		return true;
 	pthread_mutex_lock(&context->event_lock);
 	list_remove(&subscription->node);
 	for (; subscription->taken < cq->shared->arming.rung; subscription->taken++)
 		eventfd_take(cq->ibv.channel->fd);
+
+	bool is_settled = event_unacknowledged(&subscription->events) <= 0;
+
 	pthread_mutex_unlock(&context->event_lock);
+	return is_settled;
+}
+
+void channel_unsubscribe(struct cq *cq)
+{
+	if (!cq->ibv.channel)
+		return;
+	timer_cancel(&cq->nic->timers, &cq->subscription.rescue_timer);
+	timer_cancel(&cq->nic->timers, &cq->subscription.period_timer);
+	cq->ibv.channel->refcnt--;
 }

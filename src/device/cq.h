@@ -54,8 +54,7 @@ struct cq {
 	struct event_count events;
 	struct subscription subscription;
 
-	/* For --strict. The first two are under @lock. */
-	bool is_destroyed;
+	/* For --strict. The first is under @lock. */
 	struct vigil vigil;
 	struct timer vigil_timer;
 };
@@ -109,6 +108,9 @@ void cq_await_poller(struct cq *cq);
 int cq_init(struct cq *cq, struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr);
 int cq_resize(struct cq *cq, int entries);
 int cq_destroy(struct cq *cq);
+
+/* As event_close(), for both kinds of event. */
+bool cq_close_events(struct cq *cq);
 
 /* Raises IBV_EVENT_CQ_ERR, once, and fails its QPs. */
 void cq_fail(struct cq *cq, const char *cause);

@@ -26,8 +26,12 @@ void event_raise(struct context *context, const struct ibv_async_event *event,
 	queued->ibv = *event;
 	queued->count = count;
 	pthread_mutex_lock(&context->event_lock);
-	list_append(&context->events, &queued->node);
-	eventfd_signal(context->verbs.context.async_fd, 1);
+	if (count && count->is_closed) {
+		free(queued);
+	} else {
+		list_append(&context->events, &queued->node);
+		eventfd_signal(context->verbs.context.async_fd, 1);
+	}
 	pthread_mutex_unlock(&context->event_lock);
 }
 
@@ -69,9 +73,9 @@ void event_acknowledge(struct context *context, struct event_count *count, unsig
 	pthread_mutex_unlock(&context->event_lock);
 }
 
-void event_discard(struct context *context, const struct event_count *count)
+/* Needs the event_lock. With NULL it takes the events of every object. */
+static void discard(struct context *context, const struct event_count *count)
 {
-	pthread_mutex_lock(&context->event_lock);
 	list_for_each(struct event, event, &context->events, node) {
 		if (count && event->count != count)
 			continue;
@@ -79,6 +83,25 @@ void event_discard(struct context *context, const struct event_count *count)
 		list_remove(&event->node);
 		free(event);
 	}
+}
+
+bool event_close(struct context *context, struct event_count *count)
+{
+	pthread_mutex_lock(&context->event_lock);
+	if (!count->is_closed)
+		discard(context, count);
+	count->is_closed = true;
+
+	bool is_settled = event_unacknowledged(count) <= 0;
+
+	pthread_mutex_unlock(&context->event_lock);
+	return is_settled;
+}
+
+void event_discard_all(struct context *context)
+{
+	pthread_mutex_lock(&context->event_lock);
+	discard(context, NULL);
 	pthread_mutex_unlock(&context->event_lock);
 }
 
@@ -93,8 +116,7 @@ void event_await_acknowledgements(struct context *context, const struct event_co
 	pthread_cleanup_push(unlock_events, context);
 	if (context->nic->strict)
 		strict_await_acknowledgements(context, count);
-	/* Not "differs from": fio acknowledges more events than it got. */
-	while ((int32_t)(count->delivered - count->acknowledged) > 0)
+	while (event_unacknowledged(count) > 0)
 		pthread_cond_wait(&context->event_acknowledged, &context->event_lock);
 	pthread_cleanup_pop(1);
 }

@@ -7,7 +7,14 @@
 struct event_count {
 	uint32_t delivered;
 	uint32_t acknowledged;
+	bool is_closed;
 };
+
+/* Needs the context's event_lock. It can be negative: fio acknowledges more than it got. */
+static inline int32_t event_unacknowledged(const struct event_count *count)
+{
+	return (int32_t)(count->delivered - count->acknowledged);
+}
 
 /* @count belongs to the object that the event names. It is NULL for the port and the device. */
 void event_raise(struct context *context, const struct ibv_async_event *event,
@@ -18,8 +25,13 @@ int event_get(struct context *context, struct ibv_async_event *event);
 
 void event_acknowledge(struct context *context, struct event_count *count, unsigned int events);
 
-/* Drops the undelivered events of one object, or with NULL all of them. */
-void event_discard(struct context *context, const struct event_count *count);
+/*
+ * Drops the object's undelivered events, and any that come later. False while one that was
+ * delivered is unacknowledged: its handler may still use the object, which must stay whole.
+ */
+bool event_close(struct context *context, struct event_count *count);
+
+void event_discard_all(struct context *context);
 
 /* Waits until all that was delivered is acknowledged. The caller holds no lock. */
 void event_await_acknowledgements(struct context *context, const struct event_count *count);

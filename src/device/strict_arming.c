@@ -62,12 +62,8 @@ void strict_add_cq(struct cq *cq)
 	cq->vigil_timer.expire = review;
 }
 
-/* A thread whose acknowledgement the destroy waits for may still arm the CQ. */
 void strict_remove_cq(struct cq *cq)
 {
-	spin_lock(&cq->lock);
-	cq->is_destroyed = true;
-	spin_unlock(&cq->lock);
 	timer_cancel(&cq->nic->timers, &cq->vigil_timer);
 }
 
@@ -83,8 +79,8 @@ void strict_see_arming(struct cq *cq)
 
 	spin_lock(&cq->lock);
 
-	bool is_needed = !cq->is_destroyed && holds_entry(cq) &&
-			 !(cq->vigil_timer.deadline_ns && is_unchanged(cq, &cq->vigil));
+	bool is_needed =
+		holds_entry(cq) && !(cq->vigil_timer.deadline_ns && is_unchanged(cq, &cq->vigil));
 
 	if (is_needed)
 		vigil.consumed = cq->shared->consumed;
@@ -97,8 +93,6 @@ void strict_see_arming(struct cq *cq)
 	vigil.armed = progress_now();
 	spin_lock(&cq->lock);
 	cq->vigil = vigil;
-	if (!cq->is_destroyed)
-		timer_expire_by(&cq->nic->timers, &cq->vigil_timer,
-				vigil.armed.wall_ns + POLL_PATIENCE_NS);
+	timer_expire_by(&cq->nic->timers, &cq->vigil_timer, vigil.armed.wall_ns + POLL_PATIENCE_NS);
 	spin_unlock(&cq->lock);
 }

@@ -25,14 +25,39 @@ static void *raise_cq_event(struct pair pair)
 	return pair.b->send_cq;
 }
 
+static bool use_qp(void *qp)
+{
+	struct ibv_qp_attr attr;
+	struct ibv_qp_init_attr init;
+
+	return !ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) && attr.qp_state == IBV_QPS_ERR;
+}
+
+static bool use_srq(void *srq)
+{
+	struct ibv_srq_attr attr = { .srq_limit = 1 };
+	struct ibv_recv_wr wr = { 0 };
+	struct ibv_recv_wr *bad;
+
+	return !ibv_modify_srq(srq, &attr, IBV_SRQ_LIMIT) && !ibv_post_srq_recv(srq, &wr, &bad);
+}
+
+static bool use_cq(void *cq)
+{
+	struct ibv_wc wc;
+
+	return !ibv_req_notify_cq(cq, 0) && !ibv_poll_cq(cq, 1, &wc);
+}
+
 static const struct {
 	const char *name;
 	void *(*raise)(struct pair pair); /* Returns the object that the first event will name. */
 	enum ibv_event_type type;
+	bool (*use)(void *object); /* As that event's handler might. */
 } sources[] = {
-	{ "QP", raise_qp_event, IBV_EVENT_QP_LAST_WQE_REACHED },
-	{ "SRQ", raise_srq_event, IBV_EVENT_SRQ_LIMIT_REACHED },
-	{ "CQ", raise_cq_event, IBV_EVENT_CQ_ERR },
+	{ "QP", raise_qp_event, IBV_EVENT_QP_LAST_WQE_REACHED, use_qp },
+	{ "SRQ", raise_srq_event, IBV_EVENT_SRQ_LIMIT_REACHED, use_srq },
+	{ "CQ", raise_cq_event, IBV_EVENT_CQ_ERR, use_cq },
 };
 
 /* Returns 0 or the errno. */
@@ -64,10 +89,12 @@ TEST_EACH(destruction_waits_until_a_delivered_event_is_acknowledged, sources)
 	stay_quiet();
 
 	bool waited = !destruction->done;
+	bool was_usable = waited && row->use(object);
 
 	ibv_ack_async_event(&event);
 	assert_int_equal(background_finish(destruction), 0);
 	assert_true(waited);
+	assert_true(was_usable);
 }
 
 TEST_EACH(destruction_drops_an_undelivered_event, sources)

@@ -244,6 +244,7 @@ static struct ibv_cq *cq_with_event(void)
 TEST(destruction_waits_until_a_delivered_event_is_acknowledged)
 {
 	struct ibv_cq *cq = cq_with_event();
+	int channel_users = cq->channel->refcnt;
 
 	take_cq_event(cq);
 
@@ -251,8 +252,14 @@ TEST(destruction_waits_until_a_delivered_event_is_acknowledged)
 
 	stay_quiet();
 	require(!destruction->done, "the CQ was destroyed before the acknowledgement");
+
+	/* The handler may still use it. */
+	bool is_whole = cq->channel->refcnt == channel_users && !ibv_req_notify_cq(cq, 0) &&
+			!ibv_poll_cq(cq, 1, &(struct ibv_wc){ 0 });
+
 	ibv_ack_cq_events(cq, 1);
 	assert_int_equal(background_finish(destruction), 0);
+	assert_true(is_whole);
 }
 
 TEST(destruction_drops_an_undelivered_event)

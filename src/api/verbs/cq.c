@@ -103,19 +103,23 @@ static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 							       attr->moderate.cq_period)));
 }
 
+static int destroy(struct cq *cq)
+{
+	return cq->users || cq_close_events(cq) ? cq_destroy(cq) : -EAGAIN;
+}
+
 int ibv_destroy_cq(struct ibv_cq *ibv)
 {
 	ENTER(CALL_ibv_destroy_cq, as_errno);
 
 	struct cq *cq = to_cq(ibv);
-	int error = with_nic(ibv->context, cq_destroy(cq));
+	int error;
 
-	if (error)
-		return as_errno(error);
-	event_await_acknowledgements(to_context(ibv->context), &cq->subscription.events);
-	event_await_acknowledgements(to_context(ibv->context), &cq->events);
-	free(cq);
-	return 0;
+	while ((error = with_nic(ibv->context, destroy(cq))) == -EAGAIN) {
+		event_await_acknowledgements(to_context(ibv->context), &cq->subscription.events);
+		event_await_acknowledgements(to_context(ibv->context), &cq->events);
+	}
+	return as_destroyed(cq, error);
 }
 
 static fast_path int poll_cq(struct ibv_cq *ibv, int max, struct ibv_wc *wc)

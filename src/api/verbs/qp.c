@@ -142,6 +142,8 @@ static int destroy(struct qp *qp)
 			      qp->ibv.qp_num);
 	if (qp->transport == QPT_DCT && !dct_drain(qp, false) && !dct_advance_drain(qp))
 		return -EAGAIN;
+	if (!event_close(to_context(qp->ibv.context), &qp->events))
+		return -EAGAIN;
 	if (qp->transport == IBV_QPT_XRC_RECV)
 		xrc_close_qp(qp);
 	else
@@ -158,11 +160,12 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 
 	/* The engine needs the lock to go on with the messages that are waited for. */
 	for (unsigned int round = BACKOFF_SPIN_ROUNDS;
-	     (error = with_nic(ibv->context, destroy(qp))) == -EAGAIN; round++)
+	     (error = with_nic(ibv->context, destroy(qp))) == -EAGAIN; round++) {
+		event_await_acknowledgements(to_context(ibv->context), &qp->events);
 		backoff_wait(round);
+	}
 	if (error)
 		return as_errno(error);
-	event_await_acknowledgements(to_context(ibv->context), &qp->events);
 	return_ring(qp);
 	free(qp);
 	return 0;

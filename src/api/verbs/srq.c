@@ -90,18 +90,25 @@ int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 	return as_errno(with_nic(srq->context, (srq_query(to_srq(srq), attr), 0)));
 }
 
+/* An XRC SRQ's only user is its own target. */
+static int destroy(struct srq *srq)
+{
+	bool is_busy = srq->users && !srq->target;
+
+	return is_busy || event_close(to_context(srq->ibv.context), &srq->events) ? srq_destroy(srq)
+										  : -EAGAIN;
+}
+
 int ibv_destroy_srq(struct ibv_srq *ibv)
 {
 	ENTER(CALL_ibv_destroy_srq, as_errno);
 
 	struct srq *srq = to_srq(ibv);
-	int error = with_nic(ibv->context, srq_destroy(srq));
+	int error;
 
-	if (error)
-		return as_errno(error);
-	event_await_acknowledgements(to_context(ibv->context), &srq->events);
-	free(srq);
-	return 0;
+	while ((error = with_nic(ibv->context, destroy(srq))) == -EAGAIN)
+		event_await_acknowledgements(to_context(ibv->context), &srq->events);
+	return as_destroyed(srq, error);
 }
 
 void srq_ops_install(struct verbs_context *context)
