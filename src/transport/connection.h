@@ -24,6 +24,7 @@ struct sender {
 	/* Where each READ or atomic between unacknowledged_psn and next_psn ends, oldest first. */
 	uint32_t fetch_ends[MAX_RD_ATOMIC];
 	uint32_t fetch_count;
+	bool awaits_refill;
 
 	enum sender_mode {
 		SENDER_FLOWING,

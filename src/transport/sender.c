@@ -7,6 +7,10 @@
 
 #define READ_PART_PACKETS 64
 
+/* A QP that has reached its depth of READs waits for this share to end, to refill it in one train.
+ */
+#define REFILL_SHARE 4
+
 /* As cards do, it will not take a timeout shorter than a peer may need: here, to be scheduled. */
 #define TIMEOUT_CODE_MIN 12
 
@@ -21,6 +25,11 @@
 static bool is_fetch(const struct wqe *wqe)
 {
 	return wqe->op->fetches || wqe->op->is_atomic;
+}
+
+static uint32_t fetch_depth(const struct qp *qp)
+{
+	return min_u64(qp->attr.max_rd_atomic, MAX_RD_ATOMIC);
 }
 
 static struct wqe *head_wqe(const struct qp *qp)
@@ -90,8 +99,7 @@ bool sender_has_work(struct qp *qp)
 		return false;
 	/* The responder may have room for only the one READ that the program has posted. */
 	return !is_fetch(wqe) ||
-	       (!is_under_way &&
-		sender->fetch_count < min_u64(qp->attr.max_rd_atomic, MAX_RD_ATOMIC));
+	       (!is_under_way && !sender->awaits_refill && sender->fetch_count < fetch_depth(qp));
 }
 
 static bool patch_has_failed(const struct sender *sender)
@@ -132,6 +140,24 @@ static void note_sent(struct workspace *workspace, struct qp *qp, uint32_t count
 		sender->position++;
 		sender->position_psn = sender->next_psn;
 	}
+}
+
+static void begin_fetch(struct qp *qp)
+{
+	struct sender *sender = &qp->connection->sender;
+
+	sender->fetch_ends[sender->fetch_count++] = sender->next_psn;
+	sender->awaits_refill = sender->fetch_count >= fetch_depth(qp);
+}
+
+static void end_fetch(struct qp *qp)
+{
+	struct sender *sender = &qp->connection->sender;
+
+	memmove(sender->fetch_ends, sender->fetch_ends + 1,
+		--sender->fetch_count * sizeof(sender->fetch_ends[0]));
+	if (sender->fetch_count + fetch_depth(qp) / REFILL_SHARE <= fetch_depth(qp))
+		sender->awaits_refill = false;
 }
 
 /* Whether a request comes next that will be sent without waiting for those before it. */
@@ -186,7 +212,7 @@ static uint32_t send_some(struct workspace *workspace, struct qp *qp, uint32_t l
 	} else {
 		note_sent(workspace, qp, count, total);
 		if (is_fetch(wqe))
-			sender->fetch_ends[sender->fetch_count++] = sender->next_psn;
+			begin_fetch(qp);
 	}
 	return count;
 }
@@ -234,8 +260,7 @@ static void make_progress(struct workspace *workspace, struct qp *qp, uint32_t p
 	sender->deadline_ns = 0;
 	sender->probe_ns = 0;
 	if (sender->fetch_count && sender->fetch_ends[0] == psn)
-		memmove(sender->fetch_ends, sender->fetch_ends + 1,
-			--sender->fetch_count * sizeof(sender->fetch_ends[0]));
+		end_fetch(qp);
 	if (psn - sender->head_psn == qp_packets(qp, head_wqe(qp)->length)) {
 		sender->head_psn = psn;
 		qp->attr.sq_psn = psn & PSN_MASK;

@@ -8,7 +8,7 @@
 
 #include "transport/connection.h"
 
-#define SIDING_PACKETS 512
+#define SIDING_PACKETS 1024
 #define SIDING_BYTES WINDOW_MAX_BYTES
 
 struct siding_place {

@@ -8,7 +8,7 @@
 
 #include "base/list.h"
 
-#define WINDOW_MAX_BYTES (512 << 10)
+#define WINDOW_MAX_BYTES (1 << 20)
 
 /* The most that one turn sends. */
 #define TURN_MAX_BYTES 65536

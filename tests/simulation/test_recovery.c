@@ -188,6 +188,32 @@ static void acks_are_dense_only_soon_after_a_gap(void **state)
 	assert_int_equal(count_acks_wanted_by_three_writes(), 1);
 }
 
+static uint64_t asked_ns[MAX_RD_ATOMIC + 4];
+
+static bool time_requests(const struct packet *packet)
+{
+	if (packet_operation(packet) == PACKET_READ)
+		asked_ns[psn_diff(packet->psn, FIRST_PSN)] = world.now_ns;
+	return true;
+}
+
+static void reads_beyond_the_depth_are_asked_for_together(void **state)
+{
+	struct ibv_wc wcs[ARRAY_SIZE(asked_ns)];
+	uint64_t unused_ns;
+
+	world.tap = time_requests;
+	ends[0].qp.attr.max_rd_atomic = MAX_RD_ATOMIC;
+	for (size_t i = 0; i < ARRAY_SIZE(wcs); i++) {
+		post(IBV_WR_RDMA_READ, 1);
+		world_run(DELAY_NS / ARRAY_SIZE(wcs));
+	}
+	world_run(10 * DELAY_NS);
+	assert_int_equal(cq_poll(&ends[0].cq, ARRAY_SIZE(wcs), wcs, &unused_ns), ARRAY_SIZE(wcs));
+	for (size_t i = MAX_RD_ATOMIC; i < ARRAY_SIZE(wcs); i++)
+		assert_int_equal(asked_ns[i], asked_ns[3] + 2 * DELAY_NS);
+}
+
 static void a_long_round_trip_is_learnt(void **state)
 {
 	world.faults.delay_ns = 30 * NS_PER_MS;
@@ -384,6 +410,7 @@ int main(void)
 		CONNECTED(a_long_gap_is_not_filled_packet_by_packet),
 		CONNECTED(a_last_packet_is_soon_repeated_on_a_lossy_path),
 		CONNECTED(acks_are_dense_only_soon_after_a_gap),
+		CONNECTED(reads_beyond_the_depth_are_asked_for_together),
 		CONNECTED(a_long_round_trip_is_learnt),
 		CONNECTED(what_follows_an_rnr_nak_is_not_kept),
 		CONNECTED(what_was_kept_goes_when_its_gap_brings_an_rnr_nak),
