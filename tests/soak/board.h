@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define WORKERS 6
+#define WORKERS 7
 #define BOARD_FD 3
 
 enum carrier {
@@ -45,6 +45,14 @@ enum key_type {
 	KEY_TYPES
 };
 
+/* Of two processes: whether a link's memory lay in moved pages, or its worker never has any. */
+enum pairing {
+	MOVED_TO_MOVED,
+	MOVED_TO_ORDINARY,
+	ORDINARY_TO_MOVED,
+	PAIRINGS
+};
+
 static const char *const carrier_names[CARRIERS] = { "local", "wire" };
 static const char *const transport_names[TRANSPORTS] = {
 	"RC", "UC", "UD", "XRC", "DC", "DC streams"
@@ -53,6 +61,9 @@ static const char *const key_names[KEY_TYPES] = {
 	"region",	 "region with iova", "on-demand region", "device memory", "type 1 window",
 	"type 2 window", "list key",	     "interleaved key",	 "page key",	  "signature key",
 };
+
+static const char *const pairing_names[PAIRINGS] = { "moved to moved", "moved to ordinary",
+						     "ordinary to moved" };
 
 enum order {
 	ORDER_NONE,
@@ -83,6 +94,8 @@ struct seat {
 	_Atomic enum order order; /* The worker clears it when it is done. */
 	_Atomic uint64_t turns;
 	enum carrier carrier;
+	bool has_fast_memory;
+	bool has_idle_thread; /* Pages move in another way if a program has several. */
 };
 
 /* The client's half of a link. It clears @link to quit, and before it changes the rest. */
@@ -91,6 +104,7 @@ struct offer {
 	_Atomic uint32_t client_life, server_life, era, qpn;
 	_Atomic uint32_t posted;
 	_Atomic uint32_t checksum; /* Of what the server's memory should hold in the end. */
+	_Atomic bool is_moved; /* Its slots were, in the end. */
 	_Atomic uint32_t finished_link;
 };
 
@@ -120,6 +134,7 @@ struct board {
 	_Atomic uint64_t requests, bytes, excused_errors;
 	_Atomic uint64_t audits_by_transport[TRANSPORTS][CARRIERS];
 	_Atomic uint64_t audits_by_key[KEY_TYPES][CARRIERS];
+	_Atomic uint64_t audits_by_pairing[PAIRINGS][CARRIERS];
 };
 
 extern struct board *board;

@@ -28,18 +28,21 @@
 static const struct {
 	enum carrier carrier;
 	const char *variables[2];
+	bool has_fast_memory;
+	bool has_idle_thread;
 } roles[WORKERS] = {
-	{ LOCAL, { NULL } },
-	{ WIRE, { "UROCE_WIRE=1" } },
-	{ LOCAL, { NULL } },
-	{ LOCAL, { "UROCE_DCA=1" } },
-	{ LOCAL, { "UROCE_NO_PROCESS_VM=1" } },
-	{ WIRE, { "UROCE_DCA=1", "UROCE_FAULT=drop 1%,reorder 1%" } },
+	{ LOCAL, .has_fast_memory = true },
+	{ WIRE, .variables = { "UROCE_WIRE=1" } },
+	{ .carrier = LOCAL },
+	{ LOCAL, .has_fast_memory = true },
+	{ LOCAL, .variables = { "UROCE_DCA=1" }, .has_fast_memory = true, .has_idle_thread = true },
+	{ LOCAL, .variables = { "UROCE_NO_PROCESS_VM=1" } },
+	{ WIRE, .variables = { "UROCE_DCA=1", "UROCE_FAULT=drop 1%,reorder 1%" } },
 };
 
-/* These would change who uses which carrier. Workers inherit any other setting. */
-static const char *const overridden[] = { "UROCE_WIRE", "UROCE_FAULT", "UROCE_PCAP",
-					  "UROCE_NETWORK", "UROCE_ADDRESS" };
+/* These would change who uses which carrier, or fast memory. Workers inherit any other setting. */
+static const char *const overridden[] = { "UROCE_WIRE",	   "UROCE_FAULT",   "UROCE_PCAP",
+					  "UROCE_NETWORK", "UROCE_ADDRESS", "UROCE_FAST_MEMORY" };
 
 struct board *board;
 
@@ -138,6 +141,8 @@ void crew_init(void)
 	board->supervisor = getpid();
 	for (int seat = 0; seat < WORKERS; seat++) {
 		board->seats[seat].carrier = roles[seat].carrier;
+		board->seats[seat].has_fast_memory = roles[seat].has_fast_memory;
+		board->seats[seat].has_idle_thread = roles[seat].has_idle_thread;
 		board->seats[seat].life = 1;
 	}
 
@@ -158,6 +163,8 @@ static _Noreturn void become_worker(int seat, uint32_t life_now)
 	snprintf(life, sizeof(life), "%u", life_now);
 	for (size_t i = 0; i < ARRAY_SIZE(roles[seat].variables) && roles[seat].variables[i]; i++)
 		putenv(strdup(roles[seat].variables[i]));
+	if (roles[seat].has_fast_memory)
+		setenv("UROCE_FAST_MEMORY", "1", true);
 	if (seat == WORKERS - 1 && board->sabotage == SABOTAGE_FLIP)
 		setenv("UROCE_FAULT", FLIPS, true);
 	if (seat == WORKERS - 1 && board->sabotage == SABOTAGE_ERROR)

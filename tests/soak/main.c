@@ -31,6 +31,7 @@
 static const struct holdings ceiling = {
 	.descriptors = 20 + 10 * WORKERS,
 	.shared_mappings = 6 + 2 * WORKERS,
+	.fast_mappings = 12 * WORKERS,
 	.threads = 2,
 	.memory_kib = 96 << 10,
 };
@@ -145,23 +146,28 @@ static void kill_agent(void)
 		worker_restart(seat);
 }
 
-static bool is_modest(pid_t pid, struct holdings *held)
+static bool is_modest(pid_t pid, long own_threads, struct holdings *held)
 {
 	*held = holdings_of(pid);
-	return held->descriptors <= ceiling.descriptors && held->threads <= ceiling.threads &&
+	return held->descriptors <= ceiling.descriptors &&
+	       held->threads <= ceiling.threads + own_threads &&
+	       held->fast_mappings <= ceiling.fast_mappings &&
 	       held->shared_mappings <= ceiling.shared_mappings &&
 	       held->memory_kib <= ceiling.memory_kib;
 }
 
-static void check_holdings(const char *who, pid_t pid)
+static void check_holdings(const char *who, pid_t pid, long own_threads)
 {
 	struct holdings held;
 
-	AWAIT(is_modest(pid, &held),
-	      "leak: %s with pid %d has %ld descriptors, %ld shared mappings, %ld threads, %ld KiB",
-	      who, pid, held.descriptors, held.shared_mappings, held.threads, held.memory_kib)
+	AWAIT(is_modest(pid, own_threads, &held),
+	      "leak: %s with pid %d has %ld descriptors, %ld shared mappings, "
+	      "%ld of fast memory, %ld threads, %ld KiB",
+	      who, pid, held.descriptors, held.shared_mappings, held.fast_mappings, held.threads,
+	      held.memory_kib)
 	peak.descriptors = max_u64(peak.descriptors, held.descriptors);
 	peak.shared_mappings = max_u64(peak.shared_mappings, held.shared_mappings);
+	peak.fast_mappings = max_u64(peak.fast_mappings, held.fast_mappings);
 	peak.memory_kib = max_u64(peak.memory_kib, held.memory_kib);
 }
 
@@ -180,25 +186,25 @@ static void run_round(void)
 		await_workers_except(-1);
 	}
 	for (int seat = 0; seat < WORKERS; seat++)
-		check_holdings("a worker", worker_pid(seat));
-	check_holdings("the agent", agent_pid());
+		check_holdings("a worker", worker_pid(seat), board->seats[seat].has_idle_thread);
+	check_holdings("the agent", agent_pid(), 0);
 }
 
 static void report(uint64_t elapsed_ns, unsigned int rounds)
 {
 	printf("%4" PRIu64 " s: %u rounds, %u links, %" PRIu64 " requests, %" PRIu64
 	       " MiB, %" PRIu64 " excused errors; at most %ld descriptors, %ld shared mappings, "
-	       "%ld MiB\n",
+	       "%ld of fast memory, %ld MiB\n",
 	       elapsed_ns / NS_PER_S, rounds, board->links, board->requests, board->bytes >> 20,
-	       board->excused_errors, peak.descriptors, peak.shared_mappings,
+	       board->excused_errors, peak.descriptors, peak.shared_mappings, peak.fast_mappings,
 	       peak.memory_kib >> 10);
 }
 
 /* A slow machine gets more time, since a run that has left something out proves too little. */
-static void require_audits(const char *name, const _Atomic uint64_t audits[CARRIERS])
+static void require_audits(const char *name, const _Atomic uint64_t audits[CARRIERS], int carriers)
 {
-	for (int carrier = 0; carrier < CARRIERS; carrier++) {
-		AWAIT(audits[carrier], "hang: no %s link with %s has come to its end",
+	for (int carrier = 0; carrier < carriers; carrier++) {
+		AWAIT(audits[carrier], "hang: no %s link of the kind '%s' has come to its end",
 		      carrier_names[carrier], name)
 	}
 	printf("%-18s%8" PRIu64 "%8" PRIu64 "\n", name, audits[LOCAL], audits[WIRE]);
@@ -227,9 +233,14 @@ static void soak(uint64_t length_ns)
 
 	printf("%-18s%8s%8s\n", "Links audited", carrier_names[LOCAL], carrier_names[WIRE]);
 	for (int transport = 0; transport < TRANSPORTS; transport++)
-		require_audits(transport_names[transport], board->audits_by_transport[transport]);
+		require_audits(transport_names[transport], board->audits_by_transport[transport],
+			       CARRIERS);
 	for (int key = 0; key < KEY_TYPES; key++)
-		require_audits(key_names[key], board->audits_by_key[key]);
+		require_audits(key_names[key], board->audits_by_key[key], CARRIERS);
+	/* The wire needs one end that is ordinary. */
+	for (int pairing = 0; pairing < PAIRINGS; pairing++)
+		require_audits(pairing_names[pairing], board->audits_by_pairing[pairing],
+			       pairing == MOVED_TO_MOVED ? LOCAL + 1 : CARRIERS);
 	crew_dismiss();
 }
 

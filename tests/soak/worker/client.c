@@ -3,6 +3,7 @@
 #include <isa-l/crc.h>
 #include <string.h>
 
+#include "../holdings.h"
 #include "worker.h"
 
 static struct client {
@@ -259,6 +260,8 @@ static void finish(struct client *client)
 	if (offer->finished_link == client->end.link)
 		return;
 	offer->checksum = crc32_gzip_refl(0, client->model, span_of(&client->end.plan));
+	offer->is_moved = board->seats[worker.seat].has_fast_memory &&
+			  is_moved(client->slots + span_of(&client->end.plan) / 2);
 	offer->finished_link = client->end.link;
 }
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -22,6 +23,10 @@
 #define IDLE_NS (500 * NS_PER_US)
 #define SABOTAGE_PERIOD 200
 #define HEAP_SLACK_BYTES (512 << 10) /* malloc() counts its caches as in use. */
+
+/* What docs/fast-memory.md says stays after the device is closed. */
+#define LASTING_DESCRIPTORS 3
+#define LASTING_MAPPINGS 1
 
 struct board *board;
 struct worker worker;
@@ -212,10 +217,13 @@ static void close_device(struct holdings before, size_t heap_before)
 	long heap = (long)(heap_bytes() - heap_before);
 
 	if (now.descriptors > before.descriptors || now.shared_mappings > before.shared_mappings ||
-	    heap > HEAP_SLACK_BYTES)
-		fault(NULL, "leak: closing left %ld descriptors, %ld shared mappings, %ld bytes",
+	    now.fast_mappings > before.fast_mappings || heap > HEAP_SLACK_BYTES)
+		fault(NULL,
+		      "leak: closing left %ld descriptors, %ld shared mappings, "
+		      "%ld of fast memory, %ld bytes",
 		      now.descriptors - before.descriptors,
-		      now.shared_mappings - before.shared_mappings, heap);
+		      now.shared_mappings - before.shared_mappings,
+		      now.fast_mappings - before.fast_mappings, heap);
 }
 
 /* In the child, which overwrites its copy of every buffer. That must not reach the parent. */
@@ -283,12 +291,26 @@ static bool work(struct seat *seat)
 	return true;
 }
 
+static void *idle(void *unused)
+{
+	for (;;)
+		pause();
+	return NULL;
+}
+
 /* Returns only in an heir. */
 static void live(struct seat *seat)
 {
+	if (seat->has_idle_thread && pthread_create(&(pthread_t){ 0 }, NULL, idle, NULL))
+		fault(NULL, "cannot start a thread");
+
 	struct holdings before = holdings_of(getpid());
 	size_t heap_before = heap_bytes();
 
+	if (seat->has_fast_memory) {
+		before.descriptors += LASTING_DESCRIPTORS;
+		before.fast_mappings += LASTING_MAPPINGS;
+	}
 	while (!open_device() || work(seat)) {
 		enum order order = seat->order;
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "../holdings.h"
 #include "grant.h"
 
 #define GRH_BYTES 40
@@ -182,6 +183,22 @@ void server_complete(union ticket ticket, const struct ibv_wc *wc)
 	answer_of(end)->received = ++server->received;
 }
 
+/* Needs the key, since pages move back without it. */
+static void count_pairing(const struct server *server)
+{
+	const struct end *end = &server->end;
+	bool is_fast = board->seats[worker.seat].has_fast_memory;
+	bool from_moved = offer_of(end)->is_moved;
+	bool to_moved = is_fast && is_moved(server->grant.arena + span_of(&end->plan) / 2);
+
+	if (from_moved && to_moved && end->peer != worker.seat)
+		board->audits_by_pairing[MOVED_TO_MOVED][end->plan.carrier]++;
+	else if (from_moved && !is_fast)
+		board->audits_by_pairing[MOVED_TO_ORDINARY][end->plan.carrier]++;
+	else if (to_moved && !board->seats[end->peer].has_fast_memory)
+		board->audits_by_pairing[ORDINARY_TO_MOVED][end->plan.carrier]++;
+}
+
 /* The key goes first, while requests may still be arriving. */
 static void conclude(struct server *server, bool is_audit)
 {
@@ -194,6 +211,10 @@ static void conclude(struct server *server, bool is_audit)
 	answer_of(end)->ended_link = end->link;
 
 	bool is_whole = is_audit && is_lossless(plan);
+
+	if (is_whole && plan->transport != UD)
+		count_pairing(server);
+
 	uint32_t checksum = grant_revoke(&server->grant, end, is_whole);
 
 	if (is_whole && checksum != expected && !agent_was_killed())
