@@ -390,13 +390,18 @@ static bool has_room(void)
 	return !store.has_too_many_mappings && store.table->count < SLABS_MAX && has_stretch();
 }
 
-/* Memory that has been a slab may be a private mapping of the file. */
+/* Memory that has been a slab may be a private mapping of the file, or of an ancestor's. */
+static bool has_been_a_slab(const struct mapping *mapping)
+{
+	return mapping->device == store.identity.st_dev && mapping->offset >= STRETCH_BYTES;
+}
+
 static int can_share(const struct mapping *mapping, void *data)
 {
 	const struct move *move = data;
 
 	return mapping->protection == (PROT_READ | PROT_WRITE) && !mapping->is_shared &&
-	       (!mapping->inode || is_of_the_file(mapping)) &&
+	       (!mapping->inode || has_been_a_slab(mapping)) &&
 	       !is_in_use(mapping, extent_meet(mapping->extent, move->pages));
 }
 

@@ -144,6 +144,23 @@ TEST(a_child_gets_its_own_copy)
 	expect_moved(memory);
 }
 
+static bool has_it_moved(uint8_t *memory, const uint8_t *before)
+{
+	struct ibv_pd *pd = open_in_child();
+
+	return pd && ibv_reg_mr(pd, memory, BYTES, ACCESS_ALL) &&
+	       is_moved(memory) == has_effect() && finds_it_unchanged_and_wipes_it(memory, before);
+}
+
+TEST(a_child_can_have_its_copy_moved_in_turn)
+{
+	struct pair pair = rc_pair();
+	uint8_t *memory = filled_pages(BYTES);
+
+	expect_of_child(has_it_moved, memory, expect_reached, pair,
+			new_mr(pair.b->pd, memory, BYTES, ACCESS_ALL));
+}
+
 /* As a registration cache has it, which deregisters late. */
 TEST(a_new_region_reaches_the_memory_that_replaced_an_old_one)
 {
