@@ -67,6 +67,7 @@ static const char *const pairing_names[PAIRINGS] = { "moved to moved", "moved to
 
 enum order {
 	ORDER_NONE,
+	ORDER_STOP_IN_COPY,
 	ORDER_FORK,
 	ORDER_HAND_OVER,
 	ORDER_REOPEN,

@@ -221,6 +221,19 @@ void worker_order(int seat, enum order order)
 		workers[seat] = board->seats[seat].heir;
 }
 
+static bool has_stopped(pid_t pid)
+{
+	siginfo_t info = { 0 };
+
+	return waitid(P_PID, pid, &info, WSTOPPED | WNOHANG) == 0 && info.si_pid;
+}
+
+void worker_stop_in_copy(int seat)
+{
+	worker_order(seat, ORDER_STOP_IN_COPY);
+	AWAIT(has_stopped(workers[seat]), "hang: worker %d does not stop", seat)
+}
+
 /* Between orders, any other child is an agent, or on its way to start one or to be reaped. */
 static pid_t only_other_child(void)
 {

@@ -32,6 +32,9 @@ pid_t worker_pid(int seat);
 /* Returns once the order has been carried out. */
 void worker_order(int seat, enum order order);
 
+/* Has a worker with fast memory stop itself while it copies, or close to that. */
+void worker_stop_in_copy(int seat);
+
 pid_t agent_pid(void);
 void agent_kill(void);
 

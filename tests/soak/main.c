@@ -72,10 +72,13 @@ static void await_workers_except(int stopped)
 	}
 }
 
-/* The others must go on meanwhile. */
+/* The others must go on meanwhile. A direct copy is too short for our signal to meet it. */
 static void hold(int seat)
 {
-	kill(worker_pid(seat), SIGSTOP);
+	if (board->seats[seat].has_fast_memory && below(4))
+		worker_stop_in_copy(seat);
+	else
+		kill(worker_pid(seat), SIGSTOP);
 	pause_up_to(below(4) ? SHORT_PAUSE_NS : LONG_PAUSE_NS);
 	await_workers_except(seat);
 }

@@ -6,6 +6,9 @@
 #include "../holdings.h"
 #include "worker.h"
 
+#define LONG_COPY_BYTES 4096
+#define COPY_NS (20 * NS_PER_US) /* About, with the mapping of its pages. */
+
 static struct client {
 	struct end end;
 	bool is_connected, has_failed;
@@ -137,6 +140,19 @@ static void model_atomic(struct client *client, const struct request *request,
 	memcpy(client->model + request->offset, &word, sizeof(word));
 }
 
+/* Obeys ORDER_STOP_IN_COPY, if the request that is about to be posted suits it. */
+static void consider_stopping(const struct end *end, const struct request *request)
+{
+	struct seat *seat = &board->seats[worker.seat];
+	struct itimerspec soon = { .it_value.tv_nsec = 1 + request->operand % COPY_NS };
+
+	if (seat->order != ORDER_STOP_IN_COPY || request->length <= LONG_COPY_BYTES ||
+	    end->peer == worker.seat || !board->seats[end->peer].has_fast_memory)
+		return;
+	seat->order = ORDER_NONE;
+	timer_settime(worker.stopper, 0, &soon, NULL);
+}
+
 static bool post(struct client *client, const struct request *request)
 {
 	const struct end *end = &client->end;
@@ -171,6 +187,7 @@ static bool post(struct client *client, const struct request *request)
 	} else if (!is_send(request) && !is_fetch(request)) {
 		memcpy(client->model + request->offset, bytes, request->length);
 	}
+	consider_stopping(end, request);
 	if (end->plan.uses_builders)
 		return DONE(post_by_builders(client, request, &wr));
 	return DONE(ibv_post_send(end->qp, &wr, &refused));

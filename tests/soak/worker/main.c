@@ -303,6 +303,10 @@ static void live(struct seat *seat)
 {
 	if (seat->has_idle_thread && pthread_create(&(pthread_t){ 0 }, NULL, idle, NULL))
 		fault(NULL, "cannot start a thread");
+	if (timer_create(CLOCK_MONOTONIC,
+			 &(struct sigevent){ .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGSTOP },
+			 &worker.stopper))
+		fault(NULL, "cannot make a timer: %s", strerror(errno));
 
 	struct holdings before = holdings_of(getpid());
 	size_t heap_before = heap_bytes();

@@ -22,6 +22,7 @@ struct worker {
 	struct ibv_cq *cq; /* Of every link. */
 	struct ibv_qp *key_qp; /* Binds windows and configures keys. */
 	struct ibv_cq *key_cq;
+	timer_t stopper; /* Sends it SIGSTOP. */
 };
 
 extern struct worker worker;
