@@ -1,5 +1,5 @@
 /* Completion queues: sizes, polling, overflow, cleaning and resizing. */
-#include "harness.h"
+#include "dca_fixture.h"
 
 static const struct {
 	const char *name;
@@ -96,6 +96,22 @@ TEST(each_work_queue_keeps_its_order_on_a_shared_cq)
 		assert_int_equal(wc.wr_id, next[of_b][wc.opcode == IBV_WC_RECV]++);
 	}
 	expect_no_wc(lender.send_cq);
+}
+
+TEST(completions_name_their_qps_on_a_shared_cq_and_srq)
+{
+	struct options options = { .with_srq = true };
+	struct endpoint *endpoints[20];
+
+	for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
+		endpoints[i] = endpoint_open(options);
+		options.sibling = endpoints[0];
+	}
+	for (size_t i = 0; i < COUNT_OF(endpoints); i++)
+		deliver((struct pair){ endpoints[i * 7 % 20], endpoints[i * 7 % 20] }, i);
+	for (size_t i = 0; i < COUNT_OF(endpoints); i++)
+		assert_int_equal(expect_success(endpoints[0]->recv_cq, i).qp_num,
+				 endpoints[i * 7 % 20]->qp->qp_num);
 }
 
 TEST(an_error_entry_carries_its_id_and_frees_its_slot)
@@ -320,6 +336,34 @@ TEST_EACH(cleaned_entries_give_back_their_srq_slots, cleanings)
 	row->clean(going.b);
 	deliver_many(staying, depth);
 	expect_wcs(staying.b->recv_cq, 0, depth, IBV_WC_SUCCESS);
+}
+
+/* Numbers are used again late, so QPs are made until this one's comes round. */
+TEST(a_qp_inherits_no_completion_with_its_number)
+{
+	struct endpoint *lender = endpoint_create((struct options){ .with_srq = true });
+	struct endpoint *old = endpoint_open((struct options){ .sibling = lender });
+	struct ibv_qp_init_attr init = minimal_qp(lender->send_cq, IBV_QPT_RC);
+	uint32_t number = old->qp->qp_num;
+
+	deliver((struct pair){ old, old }, 1);
+	write_unpolled(old);
+	stay_quiet();
+	assert_int_equal(destroy(old->qp), 0);
+	init.recv_cq = lender->recv_cq;
+	init.srq = lender->srq;
+	for (int tries = 0;
+	     (old->qp = own(OBJECT_QP, ibv_create_qp(lender->pd, &init)))->qp_num != number;
+	     tries++) {
+		require(tries < 100000, "the number is not used again");
+		assert_int_equal(destroy(old->qp), 0);
+	}
+
+	struct pair pair = pair_reconnect((struct pair){ old, old });
+
+	expect_no_wc(lender->send_cq);
+	expect_no_wc(lender->recv_cq);
+	expect_traffic(pair);
 }
 
 TEST(the_move_to_err_removes_no_entry)
