@@ -2,6 +2,9 @@
 
 set(busy_engine dc dc_streams dca_ageing rc_errors retries srq ud windows)
 
+# In these it is rdma_cm that starts a thread.
+set(cm_thread cm_connections cm_xrc)
+
 # These options have code of their own on the data path.
 set(changes behaviour.test_changes_under_traffic)
 add_behaviour_run(${changes}.strict ${changes} --strict)
@@ -15,7 +18,7 @@ foreach(target IN LISTS unit_tests behaviour_tests)
 	string(REPLACE "behaviour.test_" "" name ${target})
 	if(starts AND name MATCHES "^fast_memory")
 		set(runs ${target})
-	elseif(starts)
+	elseif(starts OR name IN_LIST cm_thread)
 		set(runs ${target} ${target}.wire ${target}.fast ${target}.dca)
 	elseif(name IN_LIST busy_engine)
 		set(runs ${target}.wire)

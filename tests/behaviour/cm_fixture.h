@@ -6,6 +6,7 @@
 #include "harness.h"
 
 #define CM_QUEUE_DEPTH 16
+#define REJECTED_BY_CONSUMER 28
 
 /* The call returns -1 and sets errno to @error. */
 #define expect_errno(call, error)                                                                  \
