@@ -22,6 +22,7 @@ from fabric import Fabric, copy_build  # noqa: E402
 from host import Host, TwoHosts  # noqa: E402
 from launch import UROCE, output, wait_until  # noqa: E402
 from peer import PEER  # noqa: E402
+from wire import Wire  # noqa: E402
 
 RUN_NAME = f"test-{secrets.token_hex(4)}"
 
@@ -98,6 +99,12 @@ def host() -> Iterator[Host]:
 @pytest.fixture
 def hosts() -> Iterator[TwoHosts]:
     with closing(TwoHosts()) as made:
+        yield made
+
+
+@pytest.fixture
+def wire(fabric: Fabric, host: Host) -> Iterator[Wire]:
+    with closing(Wire(fabric, host)) as made:
         yield made
 
 

@@ -1,12 +1,10 @@
 """A card asks for all of a READ at once, where uroce would ask for a part at a time."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
-from fabric import Fabric
-from host import Host
 from peer import Event, pattern
 from roce import MTU, Op, Syndrome, reth
 from wire import WORD, Wire
@@ -16,11 +14,10 @@ CONTENT = pattern(1, PACKETS * MTU)
 
 
 @pytest.fixture
-def reader(fabric: Fabric, host: Host) -> Iterator[Wire]:
-    with closing(Wire(fabric, host)) as wire:
-        wire.connect(reads=1)
-        wire.peer("fill", seed=1, bytes=len(CONTENT))
-        yield wire
+def reader(wire: Wire) -> Wire:
+    wire.connect(reads=1)
+    wire.peer("fill", seed=1, bytes=len(CONTENT))
+    return wire
 
 
 @contextmanager

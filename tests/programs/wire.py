@@ -1,15 +1,20 @@
-"""A process with the device, whose far end is played packet by packet."""
+"""A process with the device, whose far end is played packet by packet.
+
+To show that a packet got no answer, a test sends a later one and finds that answer first.
+"""
 
 from fabric import Fabric
 from host import Host
 from launch import wait_until
-from peer import MIB, QueuePair, Type, gid_low, pattern
+from peer import MIB, Opcode, QueuePair, Type, gid_low, pattern
 from roce import MTU, UC, UD, Op, Remote, aeth, atomic_eth, deth, reth
 
 OURS, THEIRS, STRANGER = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 QKEY = 0x11111111
 LONG_TIMEOUT = 23  # 34 s, so that no test sees a retry that it did not cause.
+RNR_TIMER = 12
 DATA = pattern(1, 4 * MTU)
+FULL = DATA[:MTU]
 WORD = DATA[:8]
 
 
@@ -60,6 +65,14 @@ class Wire:
 
     def close(self) -> None:
         self.remote.close()
+
+
+def post(qp: QueuePair, opcode: Opcode, size: int, count: int = 1, **options: int) -> None:
+    qp("post", opcode=opcode, bytes=size, count=count, remote=0x1000, rkey=0x77, **options)
+
+
+def wrong_key(wire: Wire) -> bytes:
+    return reth(wire.peer.address, wire.peer.rkey ^ 1, 8)
 
 
 def bad_packets(wire: Wire) -> list[tuple[str, bytes]]:
