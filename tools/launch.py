@@ -18,8 +18,9 @@ UROCE = BUILD / "bin/uroce"
 LIMIT_S = 120.0
 LISTEN_LIMIT_S = 20
 TCP_LISTEN = "0A"
-# What rping, ucmatose, udaddy and perftest say to a bad service id, or an unsupported one for UD.
-NOBODY_LISTENS = r"REJECTED, error:? 8|UNREACHABLE, error: 1\b|Unexpected CM event bl blka 8"
+# What rdma-core's clients and perftest say to a bad service id, or an unsupported one for UD.
+NOBODY_LISTENS = re.compile(r"REJECTED, error:? 8|UNREACHABLE, error: 1\b"
+                            r"|Unexpected CM event bl blka 8|rdma_connect: Connection refused")
 SERVER_ADDRESS = "10.78.0.1"  # Under tools/two-hosts.
 
 
@@ -110,15 +111,16 @@ def listens(server: Job, port: int) -> bool:
     return False
 
 
-def once_accepted(run_client: Callable[[], str]) -> str:
+def once_accepted(server: Job, run_client: Callable[[], str]) -> str:
     """Nothing shows when an rdma_cm server listens, so run its client until it is not refused."""
     deadline = time.monotonic() + LISTEN_LIMIT_S
     while True:
         try:
             return run_client()
         except Failed as failure:
-            if time.monotonic() > deadline or not re.search(NOBODY_LISTENS, str(failure)):
-                raise
+            may_listen_yet = server.process.poll() is None and time.monotonic() < deadline
+            if not (may_listen_yet and NOBODY_LISTENS.search(str(failure))):
+                raise Failed(f"{failure}\nThe server printed:\n{server.output()}") from None
         time.sleep(0.05)
 
 
@@ -128,10 +130,7 @@ def run_pair(command: Sequence[str], limit_s: float = LIMIT_S) -> tuple[str, str
     command = [*command, "-p", str(port)]
     with started(command) as server:
         wait_until(lambda: listens(server, port), f"port {port} listens")
-        try:
-            client_output = output([*command, "127.0.0.1"], limit_s)
-        except Failed as failure:
-            raise Failed(f"{failure}\nThe server printed:\n{server.output()}") from None
+        client_output = once_accepted(server, lambda: output([*command, "127.0.0.1"], limit_s))
         return server.finish(limit_s), client_output
 
 

@@ -75,7 +75,8 @@ def test_rdma_cm(conda: Path, fabric: Fabric, on_host: list[str], carrier: list[
                  program: str, server: str, client: str, success: str) -> None:
     command = [*on_host, *fabric.launcher(*carrier), f"{conda}/bin/{program}"]
     with launch.started([*command, *server.split()]) as job:
-        text = launch.once_accepted(lambda: launch.output([*command, *client.split(), ADDRESS]))
+        text = launch.once_accepted(
+            job, lambda: launch.output([*command, *client.split(), ADDRESS]))
         assert success in text and "mismatch" not in job.finish() + text
 
 

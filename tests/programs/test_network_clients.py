@@ -36,11 +36,8 @@ class Pair:
         with launch.started([*self.on_server, *server.split()]) as job:
             launch.wait_until(lambda: (by_cm and PORT in self.hosts.server.udp_ports())
                               or launch.listens(job, TCP_PORT), "the server is up")
-            try:
-                text = launch.once_accepted(
-                    lambda: launch.output([*self.on_client, *client.split()], LIMIT_S))
-            except launch.Failed as failure:
-                raise launch.Failed(f"{failure}\nThe server printed:\n{job.output()}") from None
+            text = launch.once_accepted(
+                job, lambda: launch.output([*self.on_client, *client.split()], LIMIT_S))
             return job.finish(LIMIT_S), text
 
     def pingpong(self, kind: str, options: str) -> None:

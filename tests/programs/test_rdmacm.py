@@ -1,9 +1,7 @@
 """Debian's own rdma_cm programs: on one host, in a cluster on loopback, and between two hosts."""
 
 import os
-import re
 import signal
-import time
 from collections.abc import Sequence
 
 import pytest
@@ -16,7 +14,6 @@ from host import LINKS, Host, TwoHosts, require_ipv6
 SUITE = launch.TOOLS / "expect/rdmacm.txt"
 SERVER = launch.SERVER_ADDRESS
 LIMIT_S = 60
-NO_LISTENER = re.compile(r"REJECTED, error:? 8|UNREACHABLE, error: 1|blka 8|Connection refused")
 
 # The commands of the server and of the client, which the address of the server then follows.
 PAIRS = {
@@ -37,14 +34,7 @@ def attempt(command: Sequence[str]) -> tuple[int, str]:
 
 
 def run_client(server: launch.Job, command: Sequence[str]) -> str:
-    """Nothing shows when a server listens, so a client that finds none is run again."""
-    deadline = time.monotonic() + LIMIT_S
-    while True:
-        status, text = attempt(command)
-        if not NO_LISTENER.search(text):
-            assert status == 0, f"{text}\nThe server printed:\n{server.output()}"
-            return text
-        assert server.process.poll() is None and time.monotonic() < deadline, server.output()
+    return launch.once_accepted(server, lambda: launch.output(command, LIMIT_S))
 
 
 def run_pair(server_launcher: Sequence[str], client_launcher: Sequence[str],
@@ -183,6 +173,6 @@ def test_network_reaches_no_listener_that_did_not_ask(fabric: Fabric, hosts: Two
     with launch.started([*private, "stdbuf", "-oL", *server.split(), "-d"]) as listener:
         launch.wait_until(lambda: "rdma_listen" in listener.output(), "the server listens")
         status, text = attempt([*on_both(fabric, hosts)[1], *client.split(), SERVER])
-        assert status and NO_LISTENER.search(text)
+        assert status and launch.NOBODY_LISTENS.search(text)
         run_client(listener, [*private, *client.split(), SERVER])
         listener.finish(LIMIT_S)
