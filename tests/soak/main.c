@@ -204,10 +204,11 @@ static void report(uint64_t elapsed_ns, unsigned int rounds)
 }
 
 /* A slow machine gets more time, since a run that has left something out proves too little. */
-static void require_audits(const char *name, const _Atomic uint64_t audits[CARRIERS], int carriers)
+static void require_audits(const char *name, const _Atomic uint64_t audits[CARRIERS], bool has_wire)
 {
-	for (int carrier = 0; carrier < carriers; carrier++) {
-		AWAIT(audits[carrier], "hang: no %s link of the kind '%s' has come to its end",
+	for (int carrier = 0; carrier < CARRIERS; carrier++) {
+		AWAIT(audits[carrier] || (carrier == WIRE && !has_wire),
+		      "hang: no %s link of the kind '%s' has come to its end",
 		      carrier_names[carrier], name)
 	}
 	printf("%-18s%8" PRIu64 "%8" PRIu64 "\n", name, audits[LOCAL], audits[WIRE]);
@@ -237,13 +238,13 @@ static void soak(uint64_t length_ns)
 	printf("%-18s%8s%8s\n", "Links audited", carrier_names[LOCAL], carrier_names[WIRE]);
 	for (int transport = 0; transport < TRANSPORTS; transport++)
 		require_audits(transport_names[transport], board->audits_by_transport[transport],
-			       CARRIERS);
+			       true);
 	for (int key = 0; key < KEY_TYPES; key++)
-		require_audits(key_names[key], board->audits_by_key[key], CARRIERS);
+		require_audits(key_names[key], board->audits_by_key[key], true);
 	/* The wire needs one end that is ordinary. */
 	for (int pairing = 0; pairing < PAIRINGS; pairing++)
 		require_audits(pairing_names[pairing], board->audits_by_pairing[pairing],
-			       pairing == MOVED_TO_MOVED ? LOCAL + 1 : CARRIERS);
+			       pairing != MOVED_TO_MOVED);
 	crew_dismiss();
 }
 
