@@ -7,13 +7,15 @@
 #include "carrier/local.h"
 #include "carrier/worker.h"
 
-/* Within the visit to this process. */
-static bool find_payload(struct qp *qp, struct wqe *wqe, struct iovec *payload)
+/* Narrows the visit to this process, and finds the request's memory. */
+static bool set_out(struct visitor *visitor, struct qp *qp, struct wqe *wqe, struct iovec *payload)
 {
 	if (wqe->flags & IBV_SEND_INLINE) {
+		visitor_narrow(visitor, 0);
 		*payload = (struct iovec){ wqe->sges, wqe->length };
 		return true;
 	}
+	visitor_narrow(visitor, uses_key(key_index(wqe->sges[0].lkey)));
 
 	struct key_use use = requester_key_use(qp, wqe, 0);
 
@@ -48,8 +50,9 @@ static fast_path out_of_line bool ride(struct qp *qp, struct wqe *wqe, uint32_t 
 	if (unlikely(!worker))
 		return false;
 
-	struct link *link =
-		likely(find_payload(qp, wqe, &payload)) ? link_find(adapter, qpn) : NULL;
+	struct link *link = likely(set_out(worker->visitor, qp, wqe, &payload))
+				    ? link_find(adapter, qpn)
+				    : NULL;
 	struct visitor *visitor = likely(link) ? worker_visitor(worker, link) : NULL;
 
 	if (likely(visitor)) {
