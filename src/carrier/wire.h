@@ -48,7 +48,6 @@ struct wire {
 
 	uint32_t polls_seen; /* By the engine. */
 	uint64_t lingers_until_ns; /* Zero when it does not. */
-	uint64_t lingers_since_ns;
 	uint64_t polls_seen_ns;
 	_Atomic uint64_t polled_since_ns;
 	_Atomic uint32_t polls;

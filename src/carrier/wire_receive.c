@@ -36,7 +36,7 @@
 #define BULK_MIN_BYTES 16384
 #define LINGER_MIN_NS (200 * NS_PER_US)
 #define LINGER_MAX_NS (8 * NS_PER_MS)
-#define LINGER_SHARE 8
+#define LINGER_BYTES_PER_NS 2
 #define LINGER_TURN_NS (500 * NS_PER_US)
 
 /* How long the engine leaves packets to a poller. Much less slows a ping-pong of WRITEs. */
@@ -380,15 +380,13 @@ static bool receive_stream(struct adapter *adapter, struct workspace *workspace)
 	return any;
 }
 
-/* The longer a stream has lasted, the likelier it is that a silence is only a hitch. */
-static void prolong_linger(struct wire *wire, uint64_t now_ns)
+/* A quick stream saves up time with its bytes, so that a hitch in it does not end the lingering. */
+static void prolong_linger(struct wire *wire, uint64_t now_ns, uint64_t bytes)
 {
-	if (!wire->lingers_until_ns)
-		wire->lingers_since_ns = now_ns;
+	uint64_t until_ns = wire->lingers_until_ns + bytes / LINGER_BYTES_PER_NS;
 
-	uint64_t earned_ns = (now_ns - wire->lingers_since_ns) / LINGER_SHARE;
-
-	wire->lingers_until_ns = now_ns + min_u64(max_u64(earned_ns, LINGER_MIN_NS), LINGER_MAX_NS);
+	wire->lingers_until_ns =
+		min_u64(max_u64(until_ns, now_ns + LINGER_MIN_NS), now_ns + LINGER_MAX_NS);
 }
 
 /*
@@ -410,9 +408,10 @@ static void linger(struct adapter *adapter)
 			sched_yield();
 
 		uint64_t now_ns = clock_now_ns();
+		uint64_t moved = load_relaxed(&wire->moved_bytes) - moved_before;
 
-		if (load_relaxed(&wire->moved_bytes) != moved_before)
-			prolong_linger(wire, now_ns);
+		if (moved)
+			prolong_linger(wire, now_ns, moved);
 		if (now_ns >= wire->lingers_until_ns)
 			break;
 		if (now_ns >= pause_ns)
@@ -456,7 +455,7 @@ void wire_serve(struct adapter *adapter, const struct pollfd *sockets, unsigned 
 		receive_bypassed(adapter, workspace);
 	end_driving(adapter, workspace);
 	if (is_bulk || (count && load_relaxed(&wire->moved_bytes) - moved_before >= BULK_MIN_BYTES))
-		prolong_linger(wire, clock_now_ns());
+		prolong_linger(wire, clock_now_ns(), 0);
 	if (wire->lingers_until_ns)
 		linger(adapter);
 }

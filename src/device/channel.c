@@ -158,29 +158,42 @@ void channel_subscribe(struct cq *cq)
 	pthread_mutex_unlock(&context->event_lock);
 }
 
-bool channel_close_events(struct cq *cq)
+/* Needs the event_lock. */
+static void drop_events(struct cq *cq)
+{
+	struct subscription *subscription = &cq->subscription;
+
+	list_remove(&subscription->node);
+	for (; subscription->taken < cq->shared->arming.rung; subscription->taken++)
+		eventfd_take(cq->ibv.channel->fd);
+}
+
+bool channel_try_close_events(struct cq *cq)
+{
+	struct context *context = to_context(cq->ibv.context);
+
+	pthread_mutex_lock(&context->event_lock);
+
+	bool is_closed = event_unacknowledged(&cq->subscription.events) <= 0 &&
+			 event_try_close_locked(context, &cq->events);
+
+	if (is_closed && cq->ibv.channel)
+		drop_events(cq);
+	pthread_mutex_unlock(&context->event_lock);
+	return is_closed;
+}
+
+void channel_unsubscribe(struct cq *cq)
 {
 	struct context *context = to_context(cq->ibv.context);
 	struct subscription *subscription = &cq->subscription;
 
 	if (!cq->ibv.channel)
-		return true;
-	pthread_mutex_lock(&context->event_lock);
-	list_remove(&subscription->node);
-	for (; subscription->taken < cq->shared->arming.rung; subscription->taken++)
-		eventfd_take(cq->ibv.channel->fd);
-
-	bool is_settled = event_unacknowledged(&subscription->events) <= 0;
-
-	pthread_mutex_unlock(&context->event_lock);
-	return is_settled;
-}
-
-void channel_unsubscribe(struct cq *cq)
-{
-	if (!cq->ibv.channel)
 		return;
-	timer_cancel(&cq->nic->timers, &cq->subscription.rescue_timer);
-	timer_cancel(&cq->nic->timers, &cq->subscription.period_timer);
+	timer_cancel(&cq->nic->timers, &subscription->rescue_timer);
+	timer_cancel(&cq->nic->timers, &subscription->period_timer);
 	cq->ibv.channel->refcnt--;
+	pthread_mutex_lock(&context->event_lock);
+	drop_events(cq);
+	pthread_mutex_unlock(&context->event_lock);
 }

@@ -39,10 +39,12 @@ int channel_get_event(struct channel *channel, struct cq **cq);
 int channel_init(struct channel *channel, struct ibv_context *context);
 void channel_destroy(struct channel *channel);
 
-/* These come in this order, and do nothing for a CQ with no channel. See event_close(). */
+/* These do nothing for a CQ with no channel. Leaving drops the undelivered events. */
 void channel_subscribe(struct cq *cq);
-bool channel_close_events(struct cq *cq);
 void channel_unsubscribe(struct cq *cq);
+
+/* As event_try_close(), for both kinds of event of any CQ. */
+bool channel_try_close_events(struct cq *cq);
 
 /* Starts the timers that producers have asked for. */
 void channel_attend(struct cq *cq);

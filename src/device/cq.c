@@ -106,24 +106,17 @@ static void release_shared(struct nic *nic, uint64_t ref)
 	segment_free(&nic->self->segment, ref, sizeof(*shared));
 }
 
-bool cq_close_events(struct cq *cq)
-{
-	bool is_settled = channel_close_events(cq);
-
-	return event_close(to_context(cq->ibv.context), &cq->events) && is_settled;
-}
-
 int cq_destroy(struct cq *cq)
 {
 	if (cq->users)
 		return refuse_busy(cq->ibv.context, cq);
-	cq_close_events(cq);
 	if (cq->parent_domain)
 		cq->parent_domain->users--;
 	listing_remove(cq->nic, cq->listing);
 	if (cq->nic->strict)
 		strict_remove_cq(cq);
 	channel_unsubscribe(cq);
+	event_discard(to_context(cq->ibv.context), &cq->events);
 	visit_defer(cq->nic, release_shared, cq->ref);
 	object_remove(cq->ibv.context, OBJECT_CQ, &cq->node);
 	return 0;

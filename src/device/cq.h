@@ -109,9 +109,6 @@ int cq_init(struct cq *cq, struct ibv_context *context, const struct ibv_cq_init
 int cq_resize(struct cq *cq, int entries);
 int cq_destroy(struct cq *cq);
 
-/* As event_close(), for both kinds of event. */
-bool cq_close_events(struct cq *cq);
-
 /* Raises IBV_EVENT_CQ_ERR, once, and fails its QPs. */
 void cq_fail(struct cq *cq, const char *cause);
 

@@ -73,9 +73,11 @@ void event_acknowledge(struct context *context, struct event_count *count, unsig
 	pthread_mutex_unlock(&context->event_lock);
 }
 
-/* Needs the event_lock. With NULL it takes the events of every object. */
+/* Needs the event_lock. */
 static void discard(struct context *context, const struct event_count *count)
 {
+	if (count && count->is_closed)
+		return;
 	list_for_each(struct event, event, &context->events, node) {
 		if (count && event->count != count)
 			continue;
@@ -85,24 +87,30 @@ static void discard(struct context *context, const struct event_count *count)
 	}
 }
 
-bool event_close(struct context *context, struct event_count *count)
+void event_discard(struct context *context, const struct event_count *count)
 {
 	pthread_mutex_lock(&context->event_lock);
-	if (!count->is_closed)
-		discard(context, count);
-	count->is_closed = true;
-
-	bool is_settled = event_unacknowledged(count) <= 0;
-
+	discard(context, count);
 	pthread_mutex_unlock(&context->event_lock);
-	return is_settled;
 }
 
-void event_discard_all(struct context *context)
+bool event_try_close_locked(struct context *context, struct event_count *count)
+{
+	if (event_unacknowledged(count) > 0)
+		return false;
+	discard(context, count);
+	count->is_closed = true;
+	return true;
+}
+
+bool event_try_close(struct context *context, struct event_count *count)
 {
 	pthread_mutex_lock(&context->event_lock);
-	discard(context, NULL);
+
+	bool is_closed = event_try_close_locked(context, count);
+
 	pthread_mutex_unlock(&context->event_lock);
+	return is_closed;
 }
 
 static void unlock_events(void *context)

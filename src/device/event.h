@@ -25,13 +25,17 @@ int event_get(struct context *context, struct ibv_async_event *event);
 
 void event_acknowledge(struct context *context, struct event_count *count, unsigned int events);
 
-/*
- * Drops the object's undelivered events, and any that come later. False while one that was
- * delivered is unacknowledged: its handler may still use the object, which must stay whole.
- */
-bool event_close(struct context *context, struct event_count *count);
+/* Drops the undelivered events of one object, or with NULL all of them. */
+void event_discard(struct context *context, const struct event_count *count);
 
-void event_discard_all(struct context *context);
+/*
+ * Drops the object's undelivered events and all later ones, so that it can be destroyed. False,
+ * with nothing done, while one is unacknowledged: its handler may still use the object.
+ */
+bool event_try_close(struct context *context, struct event_count *count);
+
+/* The same under the event_lock. */
+bool event_try_close_locked(struct context *context, struct event_count *count);
 
 /* Waits until all that was delivered is acknowledged. The caller holds no lock. */
 void event_await_acknowledgements(struct context *context, const struct event_count *count);

@@ -196,7 +196,7 @@ void context_destroy(struct context *context)
 	dca_destroy(context);
 	qp_release_numbers(context);
 	list_remove(&context->node);
-	event_discard_all(context);
+	event_discard(context, NULL);
 	fd_close(context->verbs.context.async_fd);
 	pthread_cond_destroy(&context->event_acknowledged);
 	pthread_mutex_destroy(&context->event_lock);

@@ -253,7 +253,7 @@ void qp_destroy(struct qp *qp)
 	tally_close(qp);
 	diagnosis_forget(qp);
 	listing_remove(qp->nic, qp->listing);
-	event_close(to_context(qp->ibv.context), &qp->events);
+	event_discard(to_context(qp->ibv.context), &qp->events);
 	count_as_user(&qp->ibv, -1);
 	object_remove(qp->ibv.context, kind_of(qp), &qp->node);
 }

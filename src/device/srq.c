@@ -96,7 +96,7 @@ int srq_destroy(struct srq *srq)
 	table_remove(&nic->srqs, handle_index(srq->ibv.handle));
 	spin_unlock(&nic->srqs_lock);
 	rq_close(&srq->rq, nic);
-	event_close(to_context(srq->ibv.context), &srq->events);
+	event_discard(to_context(srq->ibv.context), &srq->events);
 	to_pd(srq->ibv.pd)->users--;
 	object_remove(srq->ibv.context, OBJECT_SRQ, &srq->node);
 	return 0;

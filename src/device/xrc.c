@@ -71,7 +71,7 @@ void xrc_qp_destroy(struct qp *qp)
 	free(qp->xrc);
 	diagnosis_forget(qp);
 	listing_remove(qp->nic, qp->listing);
-	event_close(to_context(qp->ibv.context), &qp->events);
+	event_discard(to_context(qp->ibv.context), &qp->events);
 	object_remove(qp->ibv.context, OBJECT_XRC_QP, &qp->node);
 }
 

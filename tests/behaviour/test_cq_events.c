@@ -262,6 +262,30 @@ TEST(destruction_waits_until_a_delivered_event_is_acknowledged)
 	assert_true(is_whole);
 }
 
+TEST(a_cq_goes_on_giving_events_while_its_destruction_waits)
+{
+	struct pair pair = rc_pair();
+	struct ibv_cq *cq = pair.b->recv_cq;
+
+	for (int event = 0; event < 2; event++) {
+		arm(cq);
+		deliver(pair, 0);
+	}
+	take_cq_event(cq);
+	assert_int_equal(destroy(pair.b->qp), 0);
+
+	struct background *destruction = background_start(destroy, cq);
+
+	stay_quiet();
+	set_nonblocking(cq->channel->fd);
+
+	int error = get_event(cq->channel);
+
+	ibv_ack_cq_events(cq, 1);
+	assert_int_equal(background_finish(destruction), 0);
+	assert_int_equal(error, 0);
+}
+
 TEST(destruction_drops_an_undelivered_event)
 {
 	struct ibv_cq *cq = cq_with_event();

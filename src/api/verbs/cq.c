@@ -105,7 +105,7 @@ static int modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *attr)
 
 static int destroy(struct cq *cq)
 {
-	return cq->users || cq_close_events(cq) ? cq_destroy(cq) : -EAGAIN;
+	return cq->users || channel_try_close_events(cq) ? cq_destroy(cq) : -EAGAIN;
 }
 
 int ibv_destroy_cq(struct ibv_cq *ibv)

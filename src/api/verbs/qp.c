@@ -142,7 +142,7 @@ static int destroy(struct qp *qp)
 			      qp->ibv.qp_num);
 	if (qp->transport == QPT_DCT && !dct_drain(qp, false) && !dct_advance_drain(qp))
 		return -EAGAIN;
-	if (!event_close(to_context(qp->ibv.context), &qp->events))
+	if (!event_try_close(to_context(qp->ibv.context), &qp->events))
 		return -EAGAIN;
 	if (qp->transport == IBV_QPT_XRC_RECV)
 		xrc_close_qp(qp);

@@ -95,8 +95,9 @@ static int destroy(struct srq *srq)
 {
 	bool is_busy = srq->users && !srq->target;
 
-	return is_busy || event_close(to_context(srq->ibv.context), &srq->events) ? srq_destroy(srq)
-										  : -EAGAIN;
+	return is_busy || event_try_close(to_context(srq->ibv.context), &srq->events)
+		       ? srq_destroy(srq)
+		       : -EAGAIN;
 }
 
 int ibv_destroy_srq(struct ibv_srq *ibv)
