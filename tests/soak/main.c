@@ -33,7 +33,7 @@ static const struct holdings ceiling = {
 	.shared_mappings = 6 + 2 * WORKERS,
 	.fast_mappings = 12 * WORKERS,
 	.threads = 2,
-	.memory_kib = 96 << 10,
+	.memory_kib = 120 << 10, /* In time that has the whole table of XRC receive QPs, 24 MiB. */
 };
 
 static struct chance chance;
