@@ -7,8 +7,7 @@
 
 #define READ_PART_PACKETS 64
 
-/* A QP that has reached its depth of READs waits for this share to end, to refill it in one train.
- */
+/* Once the depth of READs is full, this share of it is left to end, and refilled in one train. */
 #define REFILL_SHARE 4
 
 /* As cards do, it will not take a timeout shorter than a peer may need: here, to be scheduled. */
