@@ -3,18 +3,11 @@
 
 #include "device/nic.h"
 
-/* An object's events that the program has been given, and has acknowledged. */
+/* Of an object's events. It is under the context's event_lock. */
 struct event_count {
-	uint32_t delivered;
-	uint32_t acknowledged;
+	int32_t unacknowledged; /* It can be negative: fio acknowledges more than it got. */
 	bool is_closed;
 };
-
-/* Needs the context's event_lock. It can be negative: fio acknowledges more than it got. */
-static inline int32_t event_unacknowledged(const struct event_count *count)
-{
-	return (int32_t)(count->delivered - count->acknowledged);
-}
 
 /* @count belongs to the object that the event names. It is NULL for the port and the device. */
 void event_raise(struct context *context, const struct ibv_async_event *event,
