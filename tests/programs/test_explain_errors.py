@@ -434,7 +434,7 @@ KEY = r"key \w+ \(pid \d+\)"
         r"REM_ACCESS_ERR: QP \w+ \(pid \d+\) has the DC key \w+, and the request \w+",
         r"got the event DCT_KEY_VIOLATION: a request came with the wrong DC key",
         r"RETRY_EXC_ERR: QP \w+ \(pid \d+\) is a DC target that is being drained"]),
-    ("mlx5dv", [
+    ("wqe_signatures", [
         r"on QP \w+ failed, LOC_QP_OP_ERR: it was overwritten after its post",
         r"receive on QP \w+ failed, LOC_QP_OP_ERR: .* its WQE signature is wrong"]),
     ("xrc", [
