@@ -71,7 +71,7 @@ int channel_get_event(struct channel *channel, struct cq **cq)
 		pthread_mutex_lock(&context->event_lock);
 		found = take_event(channel);
 		if (found)
-			found->subscription.events.unacknowledged++;
+			found->subscription.events.balance++;
 		pthread_mutex_unlock(&context->event_lock);
 	}
 	*cq = found;
@@ -174,7 +174,7 @@ bool channel_try_close_events(struct cq *cq)
 
 	pthread_mutex_lock(&context->event_lock);
 
-	bool is_closed = cq->subscription.events.unacknowledged <= 0 &&
+	bool is_closed = events_unacknowledged(&cq->subscription.events) <= 0 &&
 			 event_try_close_locked(context, &cq->events);
 
 	if (is_closed && cq->ibv.channel)

@@ -46,7 +46,7 @@ static bool take_oldest(struct context *context, struct ibv_async_event *event)
 
 		*event = oldest->ibv;
 		if (oldest->count)
-			oldest->count->unacknowledged++;
+			oldest->count->balance++;
 		list_remove(&oldest->node);
 		free(oldest);
 	}
@@ -68,7 +68,7 @@ int event_get(struct context *context, struct ibv_async_event *event)
 void event_acknowledge(struct context *context, struct event_count *count, unsigned int events)
 {
 	pthread_mutex_lock(&context->event_lock);
-	count->unacknowledged = (int32_t)((uint32_t)count->unacknowledged - events);
+	count->balance -= events;
 	pthread_cond_broadcast(&context->event_acknowledged);
 	pthread_mutex_unlock(&context->event_lock);
 }
@@ -96,7 +96,7 @@ void event_discard(struct context *context, const struct event_count *count)
 
 bool event_try_close_locked(struct context *context, struct event_count *count)
 {
-	if (count->unacknowledged > 0)
+	if (events_unacknowledged(count) > 0)
 		return false;
 	discard(context, count);
 	count->is_closed = true;
@@ -124,7 +124,7 @@ void event_await_acknowledgements(struct context *context, const struct event_co
 	pthread_cleanup_push(unlock_events, context);
 	if (context->nic->strict)
 		strict_await_acknowledgements(context, count);
-	while (count->unacknowledged > 0)
+	while (events_unacknowledged(count) > 0)
 		pthread_cond_wait(&context->event_acknowledged, &context->event_lock);
 	pthread_cleanup_pop(1);
 }

@@ -5,9 +5,15 @@
 
 /* Of an object's events. It is under the context's event_lock. */
 struct event_count {
-	int32_t unacknowledged; /* It can be negative: fio acknowledges more than it got. */
+	uint32_t balance; /* Those delivered, less those acknowledged. It wraps. */
 	bool is_closed;
 };
+
+/* It can be negative: fio acknowledges more than it got. */
+static inline int32_t events_unacknowledged(const struct event_count *count)
+{
+	return (int32_t)count->balance;
+}
 
 /* @count belongs to the object that the event names. It is NULL for the port and the device. */
 void event_raise(struct context *context, const struct ibv_async_event *event,

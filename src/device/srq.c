@@ -87,10 +87,10 @@ int srq_destroy(struct srq *srq)
 {
 	struct nic *nic = nic_of(srq->ibv.context);
 
+	if (srq_is_busy(srq))
+		return refuse_busy(srq->ibv.context, srq);
 	if (srq->target)
 		xrc_srq_close(srq);
-	if (srq->users)
-		return refuse_busy(srq->ibv.context, srq);
 	listing_remove(nic, srq->listing);
 	spin_lock(&nic->srqs_lock);
 	table_remove(&nic->srqs, handle_index(srq->ibv.handle));

@@ -21,6 +21,12 @@ static inline struct srq *to_srq(struct ibv_srq *srq)
 	return container_of(srq, struct srq, ibv);
 }
 
+/* An XRC SRQ's only user is its own target, which goes with it. */
+static inline bool srq_is_busy(const struct srq *srq)
+{
+	return srq->users && !srq->target;
+}
+
 /* These need nic->lock. The SRQ arrives all zero, and the caller frees it. */
 int srq_init(struct srq *srq, struct ibv_pd *pd, const struct ibv_srq_attr *attr);
 int srq_modify(struct srq *srq, const struct ibv_srq_attr *attr, int mask);

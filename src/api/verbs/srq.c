@@ -90,12 +90,9 @@ int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 	return as_errno(with_nic(srq->context, (srq_query(to_srq(srq), attr), 0)));
 }
 
-/* An XRC SRQ's only user is its own target. */
 static int destroy(struct srq *srq)
 {
-	bool is_busy = srq->users && !srq->target;
-
-	return is_busy || event_try_close(to_context(srq->ibv.context), &srq->events)
+	return srq_is_busy(srq) || event_try_close(to_context(srq->ibv.context), &srq->events)
 		       ? srq_destroy(srq)
 		       : -EAGAIN;
 }
