@@ -6,7 +6,8 @@ import time
 import procfs
 from fabric import Fabric
 from launch import wait_until
-from peer import Opcode, Status, any_of, assert_sink_is_sound, connect, wait_for_progress
+from peer import (Opcode, QueuePair, Status, any_of, assert_sink_is_sound, connect,
+                  wait_for_progress)
 
 ROUNDS = 200
 DEPTH = 32
@@ -53,3 +54,26 @@ def test_sender_stopped_between_disarming_and_ringing_keeps_no_event(fabric: Fab
     assert not receiver.has_answered(0.02), "the victim rang, so nothing would be proved"
     steady.complete(Opcode.SEND, 8)
     receiver.answer()
+
+
+def test_send_that_waits_for_the_agent_holds_up_no_other_qp_or_region(fabric: Fabric) -> None:
+    """A small SEND asks the agent at its first ring, by when its entry is in the CQ."""
+    sender, receiver = fabric.peer(), fabric.peer()
+    qp, end = connect(sender, receiver)
+    other_qp = QueuePair(sender)
+    other_qp.connect(other_qp)
+    end("receive", bytes=SLOT_BYTES, count=2)
+    qp.complete(Opcode.SEND, SLOT_BYTES)
+    end.take_receives(SLOT_BYTES)
+    receiver("arm")
+
+    with fabric.agent_stopped():
+        qp("stream", count=1, opcodes=any_of(Opcode.SEND), slot_bytes=SLOT_BYTES)
+        assert receiver("poll", receives=True).status == Status.SUCCESS
+        other_qp("destroy_qp")
+        sender("register")  # The peer forgets the SEND's region, and deregisters this one.
+        sender("deregister")
+        assert not sender("report").completed, "the SEND did not wait, so nothing was proved"
+
+    report = sender("finish")
+    assert (report.completed, report.status) == (1, Status.SUCCESS)
