@@ -72,6 +72,25 @@ static bool is_sending(const struct qp *qp)
 	return qp->attr.qp_state == IBV_QPS_RTS || qp->attr.qp_state == IBV_QPS_SQD;
 }
 
+/*
+ * A responder may have less room than max_rd_atomic says, and a card would get away with that while
+ * the program posts few READs. So no more parts are asked for than it has posted in a row.
+ */
+static bool has_room_for_part(const struct qp *qp)
+{
+	uint32_t count = qp->connection->sender.fetch_count;
+
+	if (count >= qp->sq.posted - qp->sq.next)
+		return false;
+	for (uint32_t i = 0; i <= count; i++) {
+		const struct wqe *wqe = sq_wqe(&qp->sq, qp->sq.next + i);
+
+		if (!is_fetch(wqe) || (i && (wqe->flags & IBV_SEND_FENCE)))
+			return false;
+	}
+	return true;
+}
+
 bool sender_has_work(struct qp *qp)
 {
 	if (!is_sending(qp))
@@ -96,9 +115,8 @@ bool sender_has_work(struct qp *qp)
 		return true;
 	if (wqe->flags & IBV_SEND_FENCE)
 		return false;
-	/* The responder may have room for only the one READ that the program has posted. */
-	return !is_fetch(wqe) ||
-	       (!is_under_way && !sender->awaits_refill && sender->fetch_count < fetch_depth(qp));
+	return !is_fetch(wqe) || (!sender->awaits_refill && sender->fetch_count < fetch_depth(qp) &&
+				  (!is_under_way || has_room_for_part(qp)));
 }
 
 static bool patch_has_failed(const struct sender *sender)

@@ -8,7 +8,7 @@
  * end of a burst costs milliseconds. Only the timeout spends a retry, because the window causes
  * losses of its own, on a network where a card would have none.
  *
- * A READ is asked for in parts, one at a time. That is how the window paces its responses.
+ * A READ is asked for in parts. That is how the window paces its responses.
  */
 #pragma once
 

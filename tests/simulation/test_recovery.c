@@ -214,6 +214,48 @@ static void reads_beyond_the_depth_are_asked_for_together(void **state)
 		assert_int_equal(asked_ns[i], asked_ns[3] + 2 * DELAY_NS);
 }
 
+static unsigned int parts_asked;
+
+static bool count_requests(const struct packet *packet)
+{
+	parts_asked += packet_operation(packet) == PACKET_READ;
+	return true;
+}
+
+/* Posts a READ of four parts and three more requests. Returns how many parts go at once. */
+static unsigned int count_first_parts(enum ibv_wr_opcode third, unsigned int third_flags)
+{
+	struct sq *sq = &ends[0].qp.sq;
+	struct ibv_wc wcs[4];
+	uint64_t unused_ns;
+
+	parts_asked = 0;
+	stage(IBV_WR_RDMA_READ, 4 * 64);
+	stage(IBV_WR_RDMA_READ, 1);
+	stage(third, 1);
+	sq_wqe(sq, sq->posted + 2)->flags |= third_flags;
+	post(IBV_WR_RDMA_WRITE, 1);
+
+	unsigned int count = parts_asked;
+
+	world_run(20 * DELAY_NS);
+	assert_int_equal(cq_poll(&ends[0].cq, 4, wcs, &unused_ns), 4);
+	assert_int_equal(wcs[3].status, IBV_WC_SUCCESS);
+	return count;
+}
+
+static void a_long_read_has_as_many_parts_out_as_reads_are_posted(void **state)
+{
+	world.tap = count_requests;
+	ends[0].qp.attr.max_rd_atomic = MAX_RD_ATOMIC;
+	ends[0].qp.connection->window->limit_bytes = WINDOW_MAX_BYTES;
+	assert_int_equal(count_first_parts(IBV_WR_RDMA_READ, 0), 3);
+	assert_int_equal(count_first_parts(IBV_WR_RDMA_WRITE, 0), 2);
+	assert_int_equal(count_first_parts(IBV_WR_RDMA_READ, IBV_SEND_FENCE), 2);
+	ends[0].qp.attr.max_rd_atomic = 1;
+	assert_int_equal(count_first_parts(IBV_WR_RDMA_READ, 0), 1);
+}
+
 static void a_long_round_trip_is_learnt(void **state)
 {
 	world.faults.delay_ns = 30 * NS_PER_MS;
@@ -411,6 +453,7 @@ int main(void)
 		CONNECTED(a_last_packet_is_soon_repeated_on_a_lossy_path),
 		CONNECTED(acks_are_dense_only_soon_after_a_gap),
 		CONNECTED(reads_beyond_the_depth_are_asked_for_together),
+		CONNECTED(a_long_read_has_as_many_parts_out_as_reads_are_posted),
 		CONNECTED(a_long_round_trip_is_learnt),
 		CONNECTED(what_follows_an_rnr_nak_is_not_kept),
 		CONNECTED(what_was_kept_goes_when_its_gap_brings_an_rnr_nak),
