@@ -37,6 +37,9 @@
 #define MIN_SEND_WR 64
 #define MIN_INLINE_BYTES 64
 
+/* How long an ACK may be held back, 16 ms, as the device and its connection manager tell it. */
+#define ACK_DELAY_CODE 12
+
 #define QPN_MASK 0xffffff
 #define PSN_MASK 0xffffff
 #define MULTICAST_QPN 0xffffff

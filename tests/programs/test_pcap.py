@@ -1,6 +1,7 @@
 """--pcap: what tshark makes of the file, and that each packet is in it once."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -61,12 +62,15 @@ def test_tshark_decodes_a_connection(fabric: Fabric, host: Host, path: Path, add
     launch.output([*host.as_user, "env", "-C", str(path.parent),
                    *fabric.launcher("--pcap", path.name), "sh", "-c", script])
     rows = tshark(path, "udp.dstport", "udp.checksum.status", "ip.checksum.status",
-                  "infiniband.bth.opcode", "_ws.col.Info")
+                  "infiniband.bth.opcode", "_ws.col.Info", "infiniband.cm.rep.tgtackdelay")
     assert {tuple(row[:3]) for row in rows} == {("4791", "1", "" if ":" in address else "1")}
     assert {Op.SEND_ONLY, Op.WRITE_ONLY, Op.READ, Op.ACK} <= {int(row[3]) for row in rows}
     text = " ".join(row[4] for row in rows)
     for message in "ConnectRequest", "ConnectReply", "ReadyToUse", "DisconnectRequest":
         assert f"CM: {message}" in text
+    delay, = {int(row[5], 16) for row in rows if "ConnectReply" in row[4]}
+    device = launch.output([*fabric.launcher(), "ibv_devinfo", "-v"])
+    assert re.search(rf"local_ca_ack_delay:\s+{delay}$", device, re.MULTILINE)
 
 
 @pytest.mark.parametrize("second_file", ["packets.pcap", "other.pcap", None])

@@ -9,9 +9,6 @@
 #include "base/random.h"
 #include "device/limits.h"
 
-/* The code for how long the device may hold an ACK back. */
-#define ACK_DELAY 15
-
 static int call_with(struct cma_id *id, enum cm_call_type type)
 {
 	return cma_call_for(id, &(struct cm_call){ .type = type });
@@ -183,7 +180,7 @@ static int send_reply(struct cma_id *id, const struct rdma_conn_param *param)
 					 param->private_data, param->private_data_len);
 	if (error)
 		return error;
-	reply->ack_timeout = ACK_DELAY;
+	reply->ack_timeout = ACK_DELAY_CODE;
 	reply->ece_vendor = id->remote_ece.vendor_id;
 	if (cma_is_datagram(id)) {
 		reply->qkey = RDMA_UDP_QKEY;

@@ -11,7 +11,6 @@
 #define PORT_LINK_UP 5
 #define ONE_VIRTUAL_LANE 1
 #define CLOCK_KHZ 1000000 /* Timestamps are the nanoseconds of CLOCK_MONOTONIC. */
-#define ACK_DELAY_CODE 12
 
 /* rdma-core's private enum for ibv_query_gid_type(), in which RoCE v1 is 0. */
 #define SYSFS_GID_TYPE_ROCE_V2 1
