@@ -24,6 +24,7 @@ struct sender {
 	/* Where each READ or atomic between unacknowledged_psn and next_psn ends, oldest first. */
 	uint32_t fetch_ends[MAX_RD_ATOMIC];
 	uint32_t fetch_count;
+	uint8_t early_parts; /* Those among them that are not the last of their READ. */
 	bool awaits_refill;
 
 	enum sender_mode {

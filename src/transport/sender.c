@@ -44,6 +44,7 @@ static void go_back(struct qp *qp, enum sender_mode mode)
 	sender->position = qp->sq.next;
 	sender->position_psn = sender->head_psn;
 	sender->fetch_count = 0;
+	sender->early_parts = 0;
 	sender->timed_ns = 0;
 	sender->is_blocked = false;
 	sender->mode = mode;
@@ -73,19 +74,21 @@ static bool is_sending(const struct qp *qp)
 }
 
 /*
- * A responder may have less room than max_rd_atomic says, and a card would get away with that while
- * the program posts few READs. So no more parts are asked for than it has posted in a row.
+ * A responder may have less room than max_rd_atomic says, and a card gets away with that while the
+ * program posts few READs. So each early part takes the place of a fetch that a card would have
+ * sent by now: one in the row that comes next.
  */
-static bool has_room_for_part(const struct qp *qp)
+static bool has_room_for_fetch(const struct qp *qp)
 {
-	uint32_t count = qp->connection->sender.fetch_count;
+	const struct sender *sender = &qp->connection->sender;
 
-	if (count >= qp->sq.posted - qp->sq.next)
+	if (sender->awaits_refill || sender->fetch_count >= fetch_depth(qp) ||
+	    sender->early_parts >= qp->sq.posted - sender->position)
 		return false;
-	for (uint32_t i = 0; i <= count; i++) {
-		const struct wqe *wqe = sq_wqe(&qp->sq, qp->sq.next + i);
+	for (uint32_t i = 1; i <= sender->early_parts; i++) {
+		const struct wqe *wqe = sq_wqe(&qp->sq, sender->position + i);
 
-		if (!is_fetch(wqe) || (i && (wqe->flags & IBV_SEND_FENCE)))
+		if (!is_fetch(wqe) || (wqe->flags & IBV_SEND_FENCE))
 			return false;
 	}
 	return true;
@@ -113,10 +116,9 @@ bool sender_has_work(struct qp *qp)
 		return false;
 	if (!sender->fetch_count)
 		return true;
-	if (wqe->flags & IBV_SEND_FENCE)
+	if ((wqe->flags & IBV_SEND_FENCE) && !is_under_way)
 		return false;
-	return !is_fetch(wqe) || (!sender->awaits_refill && sender->fetch_count < fetch_depth(qp) &&
-				  (!is_under_way || has_room_for_part(qp)));
+	return !is_fetch(wqe) || has_room_for_fetch(qp);
 }
 
 static bool patch_has_failed(const struct sender *sender)
@@ -164,13 +166,15 @@ static void begin_fetch(struct qp *qp)
 	struct sender *sender = &qp->connection->sender;
 
 	sender->fetch_ends[sender->fetch_count++] = sender->next_psn;
+	sender->early_parts += sender->next_psn != sender->position_psn;
 	sender->awaits_refill = sender->fetch_count >= fetch_depth(qp);
 }
 
-static void end_fetch(struct qp *qp)
+static void end_fetch(struct qp *qp, bool ends_request)
 {
 	struct sender *sender = &qp->connection->sender;
 
+	sender->early_parts -= !ends_request;
 	memmove(sender->fetch_ends, sender->fetch_ends + 1,
 		--sender->fetch_count * sizeof(sender->fetch_ends[0]));
 	if (sender->fetch_count + fetch_depth(qp) / REFILL_SHARE <= fetch_depth(qp))
@@ -262,6 +266,7 @@ void sender_send_unreliable(struct workspace *workspace, struct qp *qp, struct a
 static void make_progress(struct workspace *workspace, struct qp *qp, uint32_t psn)
 {
 	struct sender *sender = &qp->connection->sender;
+	bool ends_request = psn - sender->head_psn == qp_packets(qp, head_wqe(qp)->length);
 
 	sender->feedback.acknowledged += psn - sender->unacknowledged_psn;
 	if (sender->timed_ns && psn_before(sender->timed_psn, psn)) {
@@ -277,8 +282,8 @@ static void make_progress(struct workspace *workspace, struct qp *qp, uint32_t p
 	sender->deadline_ns = 0;
 	sender->probe_ns = 0;
 	if (sender->fetch_count && sender->fetch_ends[0] == psn)
-		end_fetch(qp);
-	if (psn - sender->head_psn == qp_packets(qp, head_wqe(qp)->length)) {
+		end_fetch(qp, ends_request);
+	if (ends_request) {
 		sender->head_psn = psn;
 		qp->attr.sq_psn = psn & PSN_MASK;
 		requester_complete(qp, IBV_WC_SUCCESS);

@@ -222,17 +222,19 @@ static bool count_requests(const struct packet *packet)
 	return true;
 }
 
-/* Posts a READ of four parts and three more requests. Returns how many parts go at once. */
-static unsigned int count_first_parts(enum ibv_wr_opcode third, unsigned int third_flags)
+/* Posts a READ, one of a packet, a third request and a WRITE. Returns how many parts go at once. */
+static unsigned int count_first_parts(uint32_t parts, unsigned int flags, enum ibv_wr_opcode third,
+				      unsigned int third_flags)
 {
 	struct sq *sq = &ends[0].qp.sq;
 	struct ibv_wc wcs[4];
 	uint64_t unused_ns;
 
 	parts_asked = 0;
-	stage(IBV_WR_RDMA_READ, 4 * 64);
+	stage(IBV_WR_RDMA_READ, parts * 64);
 	stage(IBV_WR_RDMA_READ, 1);
 	stage(third, 1);
+	sq_wqe(sq, sq->posted)->flags |= flags;
 	sq_wqe(sq, sq->posted + 2)->flags |= third_flags;
 	post(IBV_WR_RDMA_WRITE, 1);
 
@@ -249,11 +251,14 @@ static void a_long_read_has_as_many_parts_out_as_reads_are_posted(void **state)
 	world.tap = count_requests;
 	ends[0].qp.attr.max_rd_atomic = MAX_RD_ATOMIC;
 	ends[0].qp.connection->window->limit_bytes = WINDOW_MAX_BYTES;
-	assert_int_equal(count_first_parts(IBV_WR_RDMA_READ, 0), 3);
-	assert_int_equal(count_first_parts(IBV_WR_RDMA_WRITE, 0), 2);
-	assert_int_equal(count_first_parts(IBV_WR_RDMA_READ, IBV_SEND_FENCE), 2);
+	for (uint32_t parts = 1; parts <= 4; parts++) {
+		assert_int_equal(count_first_parts(parts, 0, IBV_WR_RDMA_READ, 0), 3);
+		assert_int_equal(count_first_parts(parts, IBV_SEND_FENCE, IBV_WR_RDMA_READ, 0), 3);
+		assert_int_equal(count_first_parts(parts, 0, IBV_WR_RDMA_WRITE, 0), 2);
+		assert_int_equal(count_first_parts(parts, 0, IBV_WR_RDMA_READ, IBV_SEND_FENCE), 2);
+	}
 	ends[0].qp.attr.max_rd_atomic = 1;
-	assert_int_equal(count_first_parts(IBV_WR_RDMA_READ, 0), 1);
+	assert_int_equal(count_first_parts(4, 0, IBV_WR_RDMA_READ, 0), 1);
 }
 
 static void a_long_round_trip_is_learnt(void **state)

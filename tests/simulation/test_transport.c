@@ -18,6 +18,7 @@
 #define PAIRS_MAX 3
 #define REQUESTS_MAX 24
 #define LARGE_BYTES 150000
+#define PART_PACKETS 64
 #define SPENT 0xee /* Fills memory whose request has completed. Nothing may write it again. */
 #define PATIENCE_NS (3600 * NS_PER_S)
 
@@ -57,7 +58,9 @@ static uint32_t memory_used[2];
 static uint8_t noise[2 * LARGE_BYTES];
 static uint8_t spent[LARGE_BYTES];
 static bool is_cut_for_good;
+static bool has_long_reads; /* Most requests are READs, of up to three parts. */
 static uint64_t failed_requests;
+static uint64_t overlapping_parts;
 
 static const struct opcode_info *op_of(const struct plan *plan)
 {
@@ -105,8 +108,13 @@ static void make_plan(struct end *end, struct plan *plan)
 
 	plan->opcode = opcodes[is_reliable(end) ? world_pick(ARRAY_SIZE(opcodes)) : 0];
 	plan->bytes = op_of(plan)->is_atomic ? ATOMIC_BYTES : pick_length(qp_mtu_bytes(&end->qp));
-	if (!is_reliable(end))
+	if (!is_reliable(end)) {
 		plan->bytes %= 4 * PAYLOAD_MAX_BYTES;
+	} else if (has_long_reads && world_pick(4)) {
+		plan->opcode = IBV_WR_RDMA_READ;
+		plan->bytes =
+			world_pick(3 * PART_PACKETS * qp_mtu_bytes(&end->qp)) >> world_pick(3);
+	}
 	plan->pattern = world_pick(LARGE_BYTES);
 	plan->is_signalled = world_pick(3) || plan == &end->plans[end->count - 1];
 	plan->local = reserve(end->host, plan->bytes);
@@ -251,6 +259,19 @@ static void poll_end(struct end *end)
 	}
 }
 
+/* A card would have no more outstanding, so the responder may have no room for more. */
+static void check_fetches(const struct end *end)
+{
+	const struct sq *sq = &end->qp.sq;
+	const struct sender *sender = &end->qp.connection->sender;
+	uint32_t posted = 0;
+
+	for (uint32_t position = sq->next; position != sq->posted; position++)
+		posted += sq_wqe(sq, position)->op->fetches || sq_wqe(sq, position)->op->is_atomic;
+	check(end->qp.attr.qp_state == IBV_QPS_ERR || sender->fetch_count <= posted);
+	overlapping_parts += sender->early_parts > 1;
+}
+
 static void end_create(struct end *end, struct host *host, struct end *peer, enum ibv_qp_type type)
 {
 	struct ibv_qp_init_attr_ex init = {
@@ -298,6 +319,7 @@ static void set_up(uint64_t seed)
 	if (is_cut_for_good || !world_pick(4))
 		faults->partition_end_ns = is_cut_for_good ? NEVER_NS : world_pick(2 * NS_PER_S);
 
+	has_long_reads = !world_pick(32);
 	memset(memory_used, 0, sizeof(memory_used));
 	end_count = 2 * (1 + world_pick(PAIRS_MAX));
 	for (struct end *end = ends; end < ends + end_count; end += 2) {
@@ -305,7 +327,7 @@ static void set_up(uint64_t seed)
 		bool may_be_unreliable = !faults->duplication && !faults->reordering;
 		enum ibv_qp_type type =
 			may_be_unreliable && world_pick(2) ? IBV_QPT_UC : IBV_QPT_RC;
-		enum ibv_mtu mtu = IBV_MTU_256 + world_pick(5);
+		enum ibv_mtu mtu = IBV_MTU_256 + (has_long_reads ? 0 : world_pick(5));
 		uint32_t first_psn = world_pick_psn();
 		uint32_t second_psn = world_pick_psn();
 
@@ -355,6 +377,7 @@ static void run_seed(uint64_t seed)
 			for (uint64_t n = world_pick(4); n; n--)
 				offer_receive(end);
 			poll_end(end);
+			check_fetches(end);
 		}
 		world_run(1 + world_pick(round * round * round * NS_PER_US));
 		check(world.now_ns < deadline_ns);
@@ -392,6 +415,7 @@ static void traffic_survives_a_faulty_network(void **state)
 
 	for (size_t i = 0; seeds.count >= DEFAULT_SEEDS && i < ARRAY_SIZE(met); i++)
 		assert_true(world.drops[met[i]] > 0 && failed_requests > 0);
+	assert_true(seeds.count < DEFAULT_SEEDS || overlapping_parts > 0);
 	if (seeds.count >= DEFAULT_SEEDS && wide_crc_is_available())
 		assert_true(world.stretched[0] > 0 && world.stretched[1] > 0);
 }
