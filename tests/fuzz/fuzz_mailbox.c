@@ -1,5 +1,7 @@
 /* Any mail is refused or read as it was sent, and leaves no descriptor behind. */
 
+#include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -7,6 +9,9 @@
 #include "fuzz.h"
 
 #define FDS_MAX (2 * MEMBER_FDS)
+
+/* Whoever reads /proc/PID/fdinfo keeps the file open for a moment. */
+#define CLOSE_LIMIT_MS 10000
 
 static void send_with_fds(int socket, const uint8_t *bytes, size_t length, int fd, size_t fd_count)
 {
@@ -33,12 +38,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 	int ends[2];
 	int witness[2];
 	struct mail mail;
-	char none;
 
 	if (!length)
 		return 0;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) ||
-	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, witness))
+	    socketpair(AF_UNIX, SOCK_STREAM, 0, witness))
 		abort();
 
 	size_t fd_count = bytes[0] % (FDS_MAX + 1);
@@ -51,10 +55,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 		mail_close(&mail);
 	}
 
-	/* The end of the stream shows that every copy of the other end is closed. */
-	ssize_t got = read(witness[0], &none, 1);
+	/* A hang-up shows that every copy of the other end is closed. */
+	int hangups =
+		TEMP_FAILURE_RETRY(poll(&(struct pollfd){ .fd = witness[0] }, 1, CLOSE_LIMIT_MS));
 
-	assert(got == 0);
+	assert(hangups == 1);
 	close(witness[0]);
 	close(ends[0]);
 	close(ends[1]);

@@ -1,6 +1,7 @@
 /* Mail between a process and its agent, which may be of another version. */
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -37,7 +38,7 @@ static void expect_outcome(size_t length, uint8_t last, int error)
 	struct mail mail;
 	int pipe_ends[2];
 
-	assert_int_equal(pipe2(pipe_ends, O_NONBLOCK), 0);
+	assert_int_equal(pipe(pipe_ends), 0);
 	memcpy(control, &header, sizeof(header));
 	memcpy(control + CMSG_LEN(0), &pipe_ends[1], sizeof(int));
 	memcpy(bytes, &sample, sizeof(sample));
@@ -51,7 +52,8 @@ static void expect_outcome(size_t length, uint8_t last, int error)
 		assert_memory_equal(&mail.body, &sample, sizeof(sample));
 		mail_close(&mail);
 	}
-	assert_int_equal(read(pipe_ends[0], bytes, 1), 0); /* No writing end has leaked. */
+	/* No writing end has leaked. Whoever reads /proc/PID/fdinfo keeps one for a moment. */
+	assert_int_equal(poll(&(struct pollfd){ .fd = pipe_ends[0] }, 1, 10000), 1);
 	close(pipe_ends[0]);
 }
 
