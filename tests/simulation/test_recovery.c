@@ -296,6 +296,21 @@ static uint32_t count_taken(void)
 	return psn_diff(ends[1].qp.connection->receiver.expected_psn, FIRST_PSN);
 }
 
+static void an_atomic_write_with_too_short_a_payload_is_refused(void **state)
+{
+	struct packet packet = to_responder(PACKET_ATOMIC_WRITE, 0, 0);
+	uint64_t refused = world.drops[DROP_REFUSED];
+	uint8_t before[ATOMIC_BYTES];
+
+	memcpy(before, world.hosts[1].memory, sizeof(before));
+	packet.length = ATOMIC_BYTES;
+	packet.payload_bytes = ATOMIC_BYTES / 2;
+	world_inject(&world.hosts[1], &packet);
+	world_run(2 * DELAY_NS);
+	assert_int_equal(world.drops[DROP_REFUSED], refused + 1);
+	assert_memory_equal(world.hosts[1].memory, before, sizeof(before));
+}
+
 static void what_follows_an_rnr_nak_is_not_kept(void **state)
 {
 	inject(PACKET_SEND_ONLY, 0, 1);
@@ -460,6 +475,7 @@ int main(void)
 		CONNECTED(reads_beyond_the_depth_are_asked_for_together),
 		CONNECTED(a_long_read_has_as_many_parts_out_as_reads_are_posted),
 		CONNECTED(a_long_round_trip_is_learnt),
+		CONNECTED(an_atomic_write_with_too_short_a_payload_is_refused),
 		CONNECTED(what_follows_an_rnr_nak_is_not_kept),
 		CONNECTED(what_was_kept_goes_when_its_gap_brings_an_rnr_nak),
 		CONNECTED(what_was_kept_goes_when_some_of_it_brings_an_rnr_nak),
