@@ -174,7 +174,7 @@ bool channel_try_close_events(struct cq *cq)
 
 	pthread_mutex_lock(&context->event_lock);
 
-	bool is_closed = events_unacknowledged(&cq->subscription.events) <= 0 &&
+	bool is_closed = event_unacknowledged(&cq->subscription.events) <= 0 &&
 			 event_try_close_locked(context, &cq->events);
 
 	if (is_closed && cq->ibv.channel)

@@ -96,7 +96,7 @@ void event_discard(struct context *context, const struct event_count *count)
 
 bool event_try_close_locked(struct context *context, struct event_count *count)
 {
-	if (events_unacknowledged(count) > 0)
+	if (event_unacknowledged(count) > 0)
 		return false;
 	discard(context, count);
 	count->is_closed = true;
@@ -124,7 +124,7 @@ void event_await_acknowledgements(struct context *context, const struct event_co
 	pthread_cleanup_push(unlock_events, context);
 	if (context->nic->strict)
 		strict_await_acknowledgements(context, count);
-	while (events_unacknowledged(count) > 0)
+	while (event_unacknowledged(count) > 0)
 		pthread_cond_wait(&context->event_acknowledged, &context->event_lock);
 	pthread_cleanup_pop(1);
 }

@@ -10,7 +10,7 @@ struct event_count {
 };
 
 /* It can be negative: fio acknowledges more than it got. */
-static inline int32_t events_unacknowledged(const struct event_count *count)
+static inline int32_t event_unacknowledged(const struct event_count *count)
 {
 	return (int32_t)count->balance;
 }

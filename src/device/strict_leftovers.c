@@ -133,7 +133,7 @@ static void review_kind(struct context *context, enum object_kind kind, const ch
 static void review_events(struct context *context, const struct list *node, const char *kind,
 			  const struct event_count *count, const char *moment)
 {
-	if (events_unacknowledged(count) <= 0)
+	if (event_unacknowledged(count) <= 0)
 		return;
 
 	call_site site = leftovers_site(context->nic->strict, node);
@@ -141,7 +141,7 @@ static void review_events(struct context *context, const struct list *node, cons
 	strict_report(SEVERITY_WARNING, "unacknowledged-events", site,
 		      "%d of the events of the %s made here had not been acknowledged %s, so "
 		      "destroying it would have blocked",
-		      events_unacknowledged(count), kind, moment);
+		      event_unacknowledged(count), kind, moment);
 }
 
 void strict_review(struct context *context, const char *moment)
@@ -168,7 +168,7 @@ void strict_await_acknowledgements(struct context *context, const struct event_c
 	struct timespec deadline = { (time_t)(deadline_ns / NS_PER_S),
 				     (long)(deadline_ns % NS_PER_S) };
 
-	while (events_unacknowledged(count) > 0) {
+	while (event_unacknowledged(count) > 0) {
 		if (pthread_cond_clockwait(&context->event_acknowledged, &context->event_lock,
 					   CLOCK_MONOTONIC, &deadline) != ETIMEDOUT)
 			continue;
@@ -178,7 +178,7 @@ void strict_await_acknowledgements(struct context *context, const struct event_c
 		strict_report(SEVERITY_WARNING, "destroy-blocks", site,
 			      "this call is blocked until %d more of the object's events are "
 			      "acknowledged, by ibv_ack_cq_events or ibv_ack_async_event",
-			      events_unacknowledged(count));
+			      event_unacknowledged(count));
 		return;
 	}
 }

@@ -5,8 +5,6 @@
 #include "transport/initiator.h"
 #include "transport/segmenter.h"
 
-#define READ_PART_PACKETS 64
-
 /* Once the depth of READs is full, this share of it is left to end, and refilled in one train. */
 #define REFILL_SHARE 4
 

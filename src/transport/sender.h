@@ -14,6 +14,8 @@
 
 #include "transport/connection.h"
 
+#define READ_PART_PACKETS 64
+
 /* Whether the QP's state and the protocol let it send now. */
 bool sender_has_work(struct qp *qp);
 

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "packet/icrc.h"
+#include "transport/sender.h"
 #include "world.h"
 
 #define MTU_BYTES 1024
@@ -231,7 +232,7 @@ static unsigned int count_first_parts(uint32_t parts, unsigned int flags, enum i
 	uint64_t unused_ns;
 
 	parts_asked = 0;
-	stage(IBV_WR_RDMA_READ, parts * 64);
+	stage(IBV_WR_RDMA_READ, parts * READ_PART_PACKETS);
 	stage(IBV_WR_RDMA_READ, 1);
 	stage(third, 1);
 	sq_wqe(sq, sq->posted)->flags |= flags;

@@ -12,13 +12,13 @@
 
 #include "../seeds.h"
 #include "base/wide_crc.h"
+#include "transport/sender.h"
 #include "world.h"
 
 #define DEFAULT_SEEDS 3000
 #define PAIRS_MAX 3
 #define REQUESTS_MAX 24
 #define LARGE_BYTES 150000
-#define PART_PACKETS 64
 #define SPENT 0xee /* Fills memory whose request has completed. Nothing may write it again. */
 #define PATIENCE_NS (3600 * NS_PER_S)
 
@@ -113,7 +113,7 @@ static void make_plan(struct end *end, struct plan *plan)
 	} else if (has_long_reads && world_pick(4)) {
 		plan->opcode = IBV_WR_RDMA_READ;
 		plan->bytes =
-			world_pick(3 * PART_PACKETS * qp_mtu_bytes(&end->qp)) >> world_pick(3);
+			world_pick(3 * READ_PART_PACKETS * qp_mtu_bytes(&end->qp)) >> world_pick(3);
 	}
 	plan->pattern = world_pick(LARGE_BYTES);
 	plan->is_signalled = world_pick(3) || plan == &end->plans[end->count - 1];
