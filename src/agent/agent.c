@@ -38,6 +38,7 @@ static void serve(struct fabric *fabric, struct source *source)
 		fabric_remove(fabric, member);
 		return;
 	}
+	fabric_watch_next_request(fabric, source);
 	answer.body.type = request.body.type;
 	answer.body.error = error ? error : fabric_serve(fabric, member, &request, &answer);
 	mail_close(&request);
@@ -90,7 +91,7 @@ static void admit(struct fabric *fabric, struct source *source)
 	/* A child made without fork()'s handlers would keep the socket of a dead process open. */
 	member->pidfd = (struct source){ fd_adopt(syscall(SYS_pidfd_open, pid, 0)), bury };
 	list_append(&fabric->connections, &member->node);
-	if (fabric_watch(fabric, &member->socket) ||
+	if (fabric_watch_first_request(fabric, &member->socket) ||
 	    (member->pidfd.fd >= 0 && fabric_watch(fabric, &member->pidfd)))
 		fabric_remove(fabric, member);
 }

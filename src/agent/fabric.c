@@ -23,21 +23,31 @@
 #define FIRST_BLOCK 1
 #define LEASABLE_BLOCKS (XRC_FIRST_QPN / QPN_BLOCK_SIZE - FIRST_BLOCK)
 
-static int watch(struct fabric *fabric, struct source *source, uint32_t events)
+static int watch(struct fabric *fabric, int operation, struct source *source, uint32_t events)
 {
 	struct epoll_event event = { .events = events, .data.ptr = source };
 
-	return epoll_ctl(fabric->epoll, EPOLL_CTL_ADD, source->fd, &event) ? -errno : 0;
+	return epoll_ctl(fabric->epoll, operation, source->fd, &event) ? -errno : 0;
 }
 
 int fabric_watch(struct fabric *fabric, struct source *source)
 {
-	return watch(fabric, source, EPOLLIN);
+	return watch(fabric, EPOLL_CTL_ADD, source, EPOLLIN);
 }
 
 int fabric_watch_for_room(struct fabric *fabric, struct source *source)
 {
-	return watch(fabric, source, EPOLLOUT);
+	return watch(fabric, EPOLL_CTL_ADD, source, EPOLLOUT);
+}
+
+int fabric_watch_first_request(struct fabric *fabric, struct source *source)
+{
+	return watch(fabric, EPOLL_CTL_ADD, source, EPOLLIN | EPOLLONESHOT);
+}
+
+void fabric_watch_next_request(struct fabric *fabric, struct source *source)
+{
+	watch(fabric, EPOLL_CTL_MOD, source, EPOLLIN | EPOLLONESHOT);
 }
 
 void fabric_unwatch(struct fabric *fabric, struct source *source)

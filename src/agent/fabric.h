@@ -78,6 +78,13 @@ int fabric_watch_for_room(struct fabric *fabric, struct source *source);
 void fabric_unwatch(struct fabric *fabric, struct source *source);
 
 /*
+ * A lasting watch keeps a socket's place in epoll's queue after it was served, so a request could
+ * overtake a death that its sender has seen. These last for one request: renew once it is read.
+ */
+int fabric_watch_first_request(struct fabric *fabric, struct source *source);
+void fabric_watch_next_request(struct fabric *fabric, struct source *source);
+
+/*
  * Serves one request, and may take its descriptors. Those of the answer stay the agent's, but for
  * a new member's end of its bypass. Returns the answer's error.
  */

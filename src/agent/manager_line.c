@@ -274,6 +274,7 @@ static void serve(struct fabric *fabric, struct source *source)
 	int error = cm_line_receive(source->fd, &call, sizeof(call), MSG_DONTWAIT);
 
 	if (error != -EPIPE && error != -EAGAIN) {
+		fabric_watch_next_request(fabric, source);
 		answer.error = error ? error : serve_call(fabric->manager, line, &call, &answer);
 		manager_settle(fabric->manager);
 		error = cm_line_send(source->fd, &answer, sizeof(answer), MSG_DONTWAIT);
@@ -284,7 +285,7 @@ static void serve(struct fabric *fabric, struct source *source)
 
 int line_open(struct fabric *fabric, struct member *member, struct mail *request)
 {
-	if (member->line || request->fd_count != CM_LINE_FDS)
+	if (request->fd_count != CM_LINE_FDS)
 		return -EINVAL;
 
 	struct line *line = malloc(sizeof(*line));
@@ -299,12 +300,13 @@ int line_open(struct fabric *fabric, struct member *member, struct mail *request
 	list_init(&line->unsent);
 	list_init(&line->ids);
 
-	int error = manager_start(fabric) ?: fabric_watch(fabric, &line->calls);
+	int error = manager_start(fabric) ?: fabric_watch_first_request(fabric, &line->calls);
 
 	if (error) {
 		free(line);
 		return error;
 	}
+	line_close(fabric, member);
 	request->fd_count = 0;
 	member->line = line;
 	return 0;

@@ -4,7 +4,7 @@
 #include "agent/fabric.h"
 #include "transport/cm.h"
 
-/* Serves MAIL_CM_LINE, and on success takes the request's descriptors. */
+/* Serves MAIL_CM_LINE, and on success takes the request's descriptors and ends any older line. */
 int line_open(struct fabric *fabric, struct member *member, struct mail *request);
 
 /* Frees the member's ports and ends its connections, if it has a line. */

@@ -12,6 +12,7 @@
 #define WARM_UP_ROUNDS 1500
 #define GROWTH_MAX_BYTES (256 * KIB)
 #define FLOOD 900
+#define HELD_PORT 7471
 
 static void connect_and_stay(void *port)
 {
@@ -35,6 +36,25 @@ TEST(a_killed_peer_is_disconnected_within_a_second_and_its_port_is_free)
 	expect_cm_event(server, DISCONNECTED);
 	waitpid(child, NULL, 0);
 	assert_int_equal(rdma_bind_addr(new_id(RDMA_PS_TCP), rdma_get_peer_addr(server)), 0);
+}
+
+static void bind_and_stop(void *address)
+{
+	assert_int_equal(rdma_bind_addr(new_id(RDMA_PS_TCP), address), 0);
+	raise(SIGSTOP);
+}
+
+TEST(a_port_is_free_as_soon_as_its_holder_is_dead)
+{
+	struct sockaddr *address = ip_address("127.0.0.1", HELD_PORT);
+	struct rdma_cm_id *heir = new_id(RDMA_PS_TCP);
+	pid_t holder = start_child(bind_and_stop, address);
+
+	waitpid(holder, NULL, WUNTRACED);
+	expect_errno(rdma_bind_addr(heir, address), EADDRINUSE);
+	kill(holder, SIGKILL);
+	waitpid(holder, NULL, 0);
+	assert_int_equal(rdma_bind_addr(heir, address), 0);
 }
 
 static void use_inherited(void *argument)

@@ -186,18 +186,6 @@ static void expect_message_at(struct endpoint *sender, struct remote *remote, ui
 	assert_memory_equal(remote->seen.buffer, sender->buffer, bytes);
 }
 
-/* The agent learns of a death a moment after the parent. */
-static void await_no_qp(const struct endpoint *target, uint32_t number)
-{
-	uint64_t deadline_ns = deadline_after_ms(PATIENCE_MS);
-
-	for (struct ibv_qp *qp; (qp = open_qp(target, number));) {
-		assert_int_equal(ibv_destroy_qp(qp), 0);
-		require(keep_waiting(deadline_ns), "the QP lives on");
-	}
-	assert_int_equal(errno, EINVAL);
-}
-
 TEST(open_flags_act_as_they_do_for_a_file)
 {
 	struct ibv_context *context = new_context();
@@ -474,7 +462,7 @@ TEST_EACH(a_receive_qp_ends_when_its_last_holder, departures)
 	lose_patience(pair.a);
 	endpoint_bring_up(pair.a, IBV_QPS_RTS);
 	row->leave(creator);
-	await_no_qp(pair.b, creator->qp.qp_num);
+	expect_refused(open_qp(pair.b, creator->qp.qp_num), EINVAL);
 	expect_unanswered(turn_to(pair.a, pair.b));
 }
 
@@ -483,14 +471,10 @@ TEST(a_domain_ends_with_its_last_process)
 	struct ibv_context *context = new_context();
 	int file = new_domain_file();
 	struct remote *creator = remote_start(file);
-	uint64_t deadline_ns = deadline_after_ms(PATIENCE_MS);
-	struct ibv_xrcd *xrcd;
 
 	expect_refused(open_xrcd(context, file, O_CREAT | O_EXCL), EINVAL);
 	remote_kill(creator);
-	while (!(xrcd = open_xrcd(context, file, O_CREAT | O_EXCL)))
-		require(keep_waiting(deadline_ns), "the domain lives on");
-	own(OBJECT_XRCD, xrcd);
+	own(OBJECT_XRCD, open_xrcd(context, file, O_CREAT | O_EXCL));
 }
 
 TEST(the_srq_of_a_dead_process_is_unknown)
@@ -501,7 +485,7 @@ TEST(the_srq_of_a_dead_process_is_unknown)
 
 	expect_message_at(pair.a, member, 100);
 	remote_kill(member);
-	await_no_qp(pair.b, member->qp.qp_num);
+	expect_refused(open_qp(pair.b, member->qp.qp_num), EINVAL);
 	expect_outcome(pair.a, new_send(pair.a, IBV_WR_RDMA_WRITE, 1, SMALL_BYTES),
 		       IBV_WC_REM_INV_REQ_ERR);
 	expect_state(pair.b, IBV_QPS_ERR);

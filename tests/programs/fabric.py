@@ -86,9 +86,13 @@ class Fabric:
         finally:
             os.kill(agent, signal.SIGCONT)
 
+    def mailbox(self) -> str | None:
+        """The abstract name on which the agent listens."""
+        pattern = re.compile(rf"uroce/\d+/{os.geteuid()}/{self.name}")
+        return next(filter(pattern.fullmatch, procfs.listening_names()), None)
+
     def listens(self) -> bool:
-        pattern = rf"uroce/\d+/{os.geteuid()}/{self.name}"
-        return any(re.fullmatch(pattern, name) for name in procfs.listening_names())
+        return self.mailbox() is not None
 
     def wait_until_deserted(self) -> None:
         wait_until(lambda: not self.agents() and not self.listens(), "the agent has ended")
