@@ -47,8 +47,13 @@ TEST(a_size_or_vector_out_of_range_is_invalid)
 
 TEST(an_empty_cq_of_the_largest_size_is_under_one_mib_resident_and_works)
 {
-	struct endpoint lender = *rc_pair().b;
+	struct pair pair = rc_pair();
+	struct endpoint lender = *pair.b;
 	int largest = query_device(lender.context).orig_attr.max_cqe;
+
+	/* Otherwise the engine may make its buffers for the wire during the measurement. */
+	expect_traffic(pair);
+
 	size_t before = resident_bytes();
 
 	lender.recv_cq = new_cq(lender.context, largest);
