@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,23 +28,29 @@ struct agent {
 	int spare; /* Given up to turn a process away when no other descriptor is left. */
 };
 
-static void serve(struct fabric *fabric, struct source *source)
+static bool has_hung_up(int socket)
 {
-	struct member *member = container_of(source, struct member, socket);
+	return poll(&(struct pollfd){ .fd = socket }, 1, 0) > 0;
+}
+
+/* Says whether the member's turn goes on: its end must not queue anew behind each unread mail. */
+static bool serve_one(struct fabric *fabric, struct member *member)
+{
+	struct source *source = &member->socket;
 	struct mail request;
 	struct mail answer = { 0 };
 	int error = mail_receive(source->fd, &request);
 
 	if (error == -EPIPE || error == -EAGAIN) {
 		fabric_remove(fabric, member);
-		return;
+		return false;
 	}
 	fabric_watch_next_request(fabric, source);
 	answer.body.type = request.body.type;
 	answer.body.error = error ? error : fabric_serve(fabric, member, &request, &answer);
 	mail_close(&request);
 	if (request.body.type == MAIL_WAKE || request.body.type == MAIL_XRC_RING)
-		return;
+		return has_hung_up(source->fd);
 
 	error = mail_send(source->fd, &answer);
 	if (request.body.type == MAIL_JOIN && !answer.body.error)
@@ -55,6 +62,13 @@ static void serve(struct fabric *fabric, struct source *source)
 	}
 	if (error)
 		fabric_remove(fabric, member);
+	return false;
+}
+
+static void serve(struct fabric *fabric, struct source *source)
+{
+	while (serve_one(fabric, container_of(source, struct member, socket)))
+		continue;
 }
 
 static void bury(struct fabric *fabric, struct source *source)

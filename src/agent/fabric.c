@@ -55,6 +55,13 @@ void fabric_unwatch(struct fabric *fabric, struct source *source)
 	epoll_ctl(fabric->epoll, EPOLL_CTL_DEL, source->fd, NULL);
 }
 
+void fabric_close(struct fabric *fabric, struct source *source)
+{
+	if (source->fd >= 0)
+		fabric_unwatch(fabric, source);
+	fd_close(source->fd);
+}
+
 int fabric_init(struct fabric *fabric, const struct settings *settings)
 {
 	fabric->settings = *settings;
@@ -73,7 +80,7 @@ int fabric_init(struct fabric *fabric, const struct settings *settings)
 	return fabric->directory ? 0 : -errno;
 }
 
-static void member_free(struct member *member)
+static void member_free(struct fabric *fabric, struct member *member)
 {
 	for (uint32_t i = 0; i < member->channel_places; i++) {
 		if (member->channels[i].handle)
@@ -81,9 +88,9 @@ static void member_free(struct member *member)
 	}
 	for (int i = 0; member->process && i < MEMBER_FDS; i++)
 		fd_close(member->fds[i]);
-	fd_close(member->pidfd.fd);
-	fd_close(member->bypass.fd);
-	fd_close(member->socket.fd);
+	fabric_close(fabric, &member->pidfd);
+	fabric_close(fabric, &member->bypass);
+	fabric_close(fabric, &member->socket);
 	list_remove(&member->node);
 	captures_remove(member);
 	free(member->xrc);
@@ -103,7 +110,7 @@ void fabric_leave_network(struct fabric *fabric)
 void fabric_destroy(struct fabric *fabric)
 {
 	list_for_each(struct member, member, &fabric->connections, node)
-		member_free(member);
+		member_free(fabric, member);
 	xrc_destroy(fabric);
 	injections_destroy(fabric);
 	munmap(fabric->directory, sizeof(struct directory));
@@ -139,7 +146,7 @@ void fabric_remove(struct fabric *fabric, struct member *member)
 	line_close(fabric, member);
 	if (member->process)
 		withdraw(fabric, member);
-	member_free(member);
+	member_free(fabric, member);
 }
 
 void fabric_count_drop(struct fabric *fabric, enum drop_reason reason,

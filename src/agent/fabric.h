@@ -72,10 +72,12 @@ int fabric_init(struct fabric *fabric, const struct settings *settings);
 void fabric_leave_network(struct fabric *fabric);
 void fabric_destroy(struct fabric *fabric);
 
-/* Closing the descriptor ends the watch too. */
 int fabric_watch(struct fabric *fabric, struct source *source);
 int fabric_watch_for_room(struct fabric *fabric, struct source *source);
 void fabric_unwatch(struct fabric *fabric, struct source *source);
+
+/* close() alone would leave the watch while another holds the file, as a reader of /proc may. */
+void fabric_close(struct fabric *fabric, struct source *source);
 
 /*
  * A lasting watch keeps a socket's place in epoll's queue after it was served, so a request could

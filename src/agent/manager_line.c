@@ -7,7 +7,6 @@
 
 #include "agent/manager.h"
 #include "agent/wire.h"
-#include "base/fd.h"
 #include "base/ip.h"
 
 #define PLACE_FLAGS (CM_PLACE_REUSES | CM_PLACE_ONE_FAMILY)
@@ -312,13 +311,6 @@ int line_open(struct fabric *fabric, struct member *member, struct mail *request
 	return 0;
 }
 
-/* The process made the socket and may still hold this end, so closing would not end the watch. */
-static void close_source(struct fabric *fabric, struct source *source)
-{
-	fabric_unwatch(fabric, source);
-	fd_close(source->fd);
-}
-
 void line_close(struct fabric *fabric, struct member *member)
 {
 	struct line *line = member->line;
@@ -329,8 +321,8 @@ void line_close(struct fabric *fabric, struct member *member)
 		id_release(fabric->manager, id);
 	list_for_each(struct unsent_notice, unsent, &line->unsent, node)
 		free(unsent);
-	close_source(fabric, &line->calls);
-	close_source(fabric, &line->notices);
+	fabric_close(fabric, &line->calls);
+	fabric_close(fabric, &line->notices);
 	free(line);
 	member->line = NULL;
 	manager_settle(fabric->manager);

@@ -168,11 +168,11 @@ int wire_open_bypass(struct fabric *fabric, struct member *member)
 	return error ? error : ends[1];
 }
 
-static void endpoint_free(struct endpoint *endpoint)
+static void endpoint_free(struct fabric *fabric, struct endpoint *endpoint)
 {
 	for (uint32_t i = 0; i < endpoint->seat_count; i++)
 		fd_close(endpoint->seats[i].fd);
-	fd_close(endpoint->socket.fd);
+	fabric_close(fabric, &endpoint->source);
 	list_remove(&endpoint->node);
 	free(endpoint->seats);
 	free(endpoint);
@@ -214,7 +214,7 @@ static int endpoint_open(struct fabric *fabric, const struct in6_addr *address, 
 	list_append(&fabric->endpoints, &endpoint->node);
 	error = fabric_watch(fabric, &endpoint->source);
 	if (error)
-		endpoint_free(endpoint);
+		endpoint_free(fabric, endpoint);
 	else if (is_private)
 		fabric->private_port = socket.port;
 	return error;
@@ -336,7 +336,7 @@ void wire_prune_groups(struct fabric *fabric)
 
 		if (ip_is_multicast(address) &&
 		    !directory_find_group(fabric->directory, address, &version))
-			endpoint_free(endpoint);
+			endpoint_free(fabric, endpoint);
 	}
 }
 
@@ -350,7 +350,7 @@ static void close_unused_network(struct timer *timer)
 	}
 	list_for_each(struct endpoint, endpoint, &fabric->endpoints, node) {
 		if (!endpoint->is_private)
-			endpoint_free(endpoint);
+			endpoint_free(fabric, endpoint);
 	}
 }
 
@@ -420,5 +420,5 @@ void wire_execute_testaments(struct fabric *fabric, const struct member *member)
 void wire_destroy(struct fabric *fabric)
 {
 	list_for_each(struct endpoint, endpoint, &fabric->endpoints, node)
-		endpoint_free(endpoint);
+		endpoint_free(fabric, endpoint);
 }

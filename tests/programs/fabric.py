@@ -22,6 +22,12 @@ def copy_build(prefix: Path) -> Path:
     return prefix / "bin/uroce"
 
 
+def pass_behaviour_test(launcher: Sequence[str], suite: str, test: str) -> None:
+    """For one that needs surroundings which ctest does not give it."""
+    program = BUILD / f"tests/behaviour/test_{suite}"
+    assert "[  PASSED  ] 1 test" in output([*launcher, str(program), test])
+
+
 class Fabric:
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name

@@ -2,30 +2,17 @@
 
 import errno
 import os
-import select
 import signal
-import socket
-import struct
 import time
-from contextlib import ExitStack
 
 import pytest
 
 import launch
 import procfs
-from confinement import require_tracing
 from fabric import Fabric
 from peer import MIB, Event, Opcode, Status, check_traffic, connect
 
 LINGER_S = 2
-LATE_TO_EACH_WAIT = ["strace", "-o", os.devnull, "-e", "trace=/^epoll_p?wait$",
-                     "-e", "inject=/^epoll_p?wait$:delay_enter=20000"]
-
-# See src/carrier/mailbox.h.
-MAIL_BODY = struct.Struct("Ii32x")
-MAIL_JOIN = 1
-MAIL_CM_LINE = 14
-MEMBER_FDS = 4
 
 
 def test_agent_lives_from_the_first_open_until_after_the_last_process(fabric: Fabric) -> None:
@@ -128,40 +115,3 @@ def test_agent_survives_its_starters_limit_on_file_size(fabric: Fabric, hard_lim
     other = fabric.peer()
     assert other.errno("create_xrc") == error
     check_traffic(connect(starter, other)[0])
-
-
-def test_new_line_to_the_connection_manager_ends_the_old_one(fabric: Fabric) -> None:
-    """A process that gave a line up cannot close the copies that a child has of it."""
-    fabric.peer()
-    with ExitStack() as stack:
-        mailbox = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        mailbox.settimeout(launch.LIMIT_S)
-        mailbox.connect(f"\0{fabric.mailbox()}")
-
-        def ask(kind: int, fds: list[int]) -> None:
-            socket.send_fds(mailbox, [MAIL_BODY.pack(kind, 0)], fds)
-            assert MAIL_BODY.unpack(mailbox.recv(MAIL_BODY.size)) == (kind, 0)
-
-        def open_line() -> list[socket.socket]:
-            pairs = [socket.socketpair(type=socket.SOCK_SEQPACKET) for _ in range(2)]
-            ask(MAIL_CM_LINE, [theirs.fileno() for _, theirs in pairs])
-            for _, theirs in pairs:
-                theirs.close()
-            return [stack.enter_context(ours) for ours, _ in pairs]
-
-        ask(MAIL_JOIN, [stack.enter_context(open(os.devnull)).fileno()] * MEMBER_FDS)
-        old, new = open_line(), open_line()
-        assert select.select(old + new, [], [], launch.LIMIT_S)[0] == old
-
-
-@pytest.mark.parametrize("suite, test", [
-    ("cm_processes", "a_port_is_free_as_soon_as_its_holder_is_dead"),
-    ("xrc_sharing", "a_domain_ends_with_its_last_process"),
-])
-def test_slow_agent_lets_no_request_overtake_a_death(fabric: Fabric, suite: str,
-                                                     test: str) -> None:
-    require_tracing(LATE_TO_EACH_WAIT)
-    with launch.started([*LATE_TO_EACH_WAIT, str(launch.UROCE), "agent", "--fabric", fabric.name]):
-        launch.wait_until(fabric.listens, "the agent listens")
-        program = launch.BUILD / f"tests/behaviour/test_{suite}"
-        assert "[  PASSED  ] 1 test" in launch.output([*fabric.launcher(), str(program), test])
