@@ -194,13 +194,14 @@ static int serve_bind(struct manager *manager, struct line *line, const struct c
 	return 0;
 }
 
-/* The calls for an id that is bound, and not yet put to a use. */
+/* The calls for an id that is bound, and has no connection. */
 static int serve_bound(struct manager *manager, struct line_id *id, const struct cm_call *call)
 {
-	if (id->connection || id->binding.is_listening)
+	if (id->connection || (id->binding.is_listening && call->type == CM_CALL_CONNECT))
 		return -EINVAL;
 	if (call->type == CM_CALL_SET_FLAGS) {
 		id->binding.place.flags = call->place.flags;
+		id->binding.is_listening = false;
 		return 0;
 	}
 	if (call->type == CM_CALL_LISTEN) {

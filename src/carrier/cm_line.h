@@ -20,7 +20,7 @@ enum cm_line_fd {
 /* Each is given with its arguments. All but the first take a handle too. */
 enum cm_call_type {
 	CM_CALL_BIND = 1, /* place. Gives a handle, and the port. */
-	CM_CALL_SET_FLAGS, /* place.flags. */
+	CM_CALL_SET_FLAGS, /* place.flags. It undoes a CM_CALL_LISTEN. */
 	CM_CALL_LISTEN, /* backlog, message.transport. */
 	CM_CALL_TAKE, /* The program has seen the request, which leaves the backlog. */
 	CM_CALL_CONNECT, /* path, message. */

@@ -83,6 +83,30 @@ TEST(reuseaddr_shares_a_port_with_all_but_a_listener)
 	expect_errno(rdma_bind_addr(ids[2], ip_address(NULL, port)), EADDRINUSE);
 }
 
+static struct rdma_cm_id *bound_to_share(const char *address, uint16_t port)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	set_switch(id, RDMA_OPTION_ID_REUSEADDR, true);
+	assert_int_equal(rdma_bind_addr(id, ip_address(address, port)), 0);
+	return id;
+}
+
+/* It is also run with a device for each of these addresses. */
+TEST(a_listen_that_fails_leaves_the_id_as_it_was)
+{
+	struct rdma_cm_id *wildcard = bound_to_share("0.0.0.0", 0);
+	uint16_t port = port_of(wildcard);
+	struct rdma_cm_id *rival = bound_to_share("127.0.0.3", port);
+
+	expect_errno(rdma_listen(wildcard, 1), EADDRNOTAVAIL);
+	destroy(bound_to_share("127.0.0.2", port));
+	expect_no_listener("127.0.0.2", port);
+	destroy(rival);
+	assert_int_equal(rdma_listen(wildcard, 1), 0);
+	connect_to(wildcard, new_client(wildcard, "127.0.0.2"));
+}
+
 TEST(listening_binds_an_unbound_id_to_the_ipv4_wildcard)
 {
 	struct rdma_cm_id *listener = new_id(RDMA_PS_TCP);

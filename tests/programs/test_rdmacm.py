@@ -8,7 +8,7 @@ import pytest
 
 import launch
 import perftest
-from fabric import Fabric
+from fabric import Fabric, pass_behaviour_test
 from host import LINKS, Host, TwoHosts, require_ipv6
 
 SUITE = launch.TOOLS / "expect/rdmacm.txt"
@@ -116,6 +116,11 @@ def test_wildcard_listener_spans_its_devices(fabric: Fabric, host: Host, address
     both = at(fabric, host, "127.0.0.2", "127.0.0.3")
     for client in at(fabric, host, "127.0.0.4"), both:
         run_pair(both, client, PAIRS["rping"], address)
+
+
+def test_wildcard_listens_on_all_its_devices_or_none(fabric: Fabric, host: Host) -> None:
+    pass_behaviour_test(at(fabric, host, "127.0.0.2", "127.0.0.3"), "cm_addresses",
+                        "a_listen_that_fails_leaves_the_id_as_it_was")
 
 
 def test_source_address_picks_the_device(fabric: Fabric, host: Host) -> None:

@@ -57,7 +57,7 @@ static bool binds_v6_only(void)
 	return value;
 }
 
-uint32_t cma_place_flags(const struct cma_id *id)
+static uint32_t place_flags(const struct cma_id *id)
 {
 	bool one_family = id->one_family > 0;
 
@@ -66,13 +66,19 @@ uint32_t cma_place_flags(const struct cma_id *id)
 	return (id->reuses_address ? CM_PLACE_REUSES : 0) | (one_family ? CM_PLACE_ONE_FAMILY : 0);
 }
 
+int cma_set_place_flags(struct cma_id *id)
+{
+	return cma_call_for(
+		id, &(struct cm_call){ .type = CM_CALL_SET_FLAGS, .place.flags = place_flags(id) });
+}
+
 /* Returns the port, or a negative errno. */
 static int take_seats(struct cma_id *id, struct cma_device *const *devices, int count,
 		      const struct in6_addr *address, uint16_t port)
 {
 	struct cm_call call = {
 		.type = CM_CALL_BIND,
-		.place = { *address, id->rdma.ps, port, cma_place_flags(id) },
+		.place = { *address, id->rdma.ps, port, place_flags(id) },
 	};
 
 	for (int i = 0; i < count; i++) {
@@ -183,9 +189,13 @@ static int start_listening(struct cma_id *id, int backlog)
 	int error = id->state == CMA_IDLE ? bind_address(id, (struct sockaddr *)&any) : 0;
 
 	if (!error)
-		error = cma_require_state(id, CMA_BOUND, "be new, or only bound")
-				?: cma_call_for(id, &call);
-	if (!error)
+		error = cma_require_state(id, CMA_BOUND, "be new, or only bound");
+	if (error)
+		return error;
+	error = cma_call_for(id, &call);
+	if (error) /* The devices before the one that refused are listening. */
+		cma_set_place_flags(id);
+	else
 		id->state = CMA_LISTENING;
 	return error;
 }

@@ -6,8 +6,8 @@
 /* An AF_INET or AF_INET6 address in the form of a GID. Returns its port, or a negative errno. */
 int cma_parse_address(const struct sockaddr *socket, struct in6_addr *address);
 
-/* The id's options, as the cm_place_flags of its address. */
-uint32_t cma_place_flags(const struct cma_id *id);
+/* Tells the agents a bound id's options for its address. */
+int cma_set_place_flags(struct cma_id *id);
 
 /* Gives an id that was made for a request the device, addresses and route of that request. */
 void cma_adopt_route(struct cma_id *id, struct cma_device *device, const struct cm_notice *request);

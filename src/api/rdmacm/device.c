@@ -34,7 +34,7 @@ static int deliver(struct cma_device *device, const struct cm_notice *notice)
 	struct cma_seat **seat = tfind(is_request ? &notice->listener : &notice->handle,
 				       &device->by_handle, cm_compare_handles);
 
-	if (seat)
+	if (seat && (!is_request || (*seat)->id->state == CMA_LISTENING))
 		return cma_post_notice((*seat)->id, device, notice);
 	if (is_request)
 		cma_release_handle(device, notice->handle);

@@ -143,8 +143,7 @@ static int set_switch(struct cma_id *id, int name, bool value)
 	}
 	if (id->state == CMA_IDLE || id->state >= CMA_CONNECTING)
 		return 0;
-	return cma_call_for(id, &(struct cm_call){ .type = CM_CALL_SET_FLAGS,
-						   .place.flags = cma_place_flags(id) });
+	return cma_set_place_flags(id);
 }
 
 static int set_number(struct cma_id *id, int name, uint8_t value)
