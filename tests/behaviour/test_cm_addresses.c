@@ -11,6 +11,15 @@ static struct rdma_cm_id *bound(enum rdma_port_space space, const char *address,
 	return id;
 }
 
+static struct rdma_cm_id *bound_to_share(const char *address, uint16_t port)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	set_switch(id, RDMA_OPTION_ID_REUSEADDR, true);
+	assert_int_equal(rdma_bind_addr(id, ip_address(address, port)), 0);
+	return id;
+}
+
 static void expect_no_listener(const char *address, uint16_t port)
 {
 	struct rdma_cm_id *client = add_qp(resolve(new_id(RDMA_PS_TCP), address, port));
@@ -65,31 +74,17 @@ TEST(a_bind_gives_the_listed_context_but_not_for_a_wildcard_or_a_second_address_
 
 TEST(reuseaddr_shares_a_port_with_all_but_a_listener)
 {
-	struct rdma_cm_id *ids[3];
-	uint16_t port = 0;
+	struct rdma_cm_id *first = bound_to_share(NULL, 0);
+	struct rdma_cm_id *second = bound_to_share(NULL, port_of(first));
+	struct rdma_cm_id *late = new_id(RDMA_PS_TCP);
+	uint16_t port = port_of(second);
 
-	for (int i = 0; i < 3; i++) {
-		ids[i] = new_id(RDMA_PS_TCP);
-		set_switch(ids[i], RDMA_OPTION_ID_REUSEADDR, true);
-	}
-	for (int i = 0; i < 2; i++) {
-		assert_int_equal(rdma_bind_addr(ids[i], ip_address(NULL, port)), 0);
-		port = port_of(ids[i]);
-	}
+	set_switch(late, RDMA_OPTION_ID_REUSEADDR, true);
 	expect_errno(rdma_bind_addr(new_id(RDMA_PS_TCP), ip_address(NULL, port)), EADDRINUSE);
-	expect_errno(rdma_listen(ids[0], 1), EADDRINUSE);
-	destroy(ids[1]);
-	assert_int_equal(rdma_listen(ids[0], 1), 0);
-	expect_errno(rdma_bind_addr(ids[2], ip_address(NULL, port)), EADDRINUSE);
-}
-
-static struct rdma_cm_id *bound_to_share(const char *address, uint16_t port)
-{
-	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
-
-	set_switch(id, RDMA_OPTION_ID_REUSEADDR, true);
-	assert_int_equal(rdma_bind_addr(id, ip_address(address, port)), 0);
-	return id;
+	expect_errno(rdma_listen(first, 1), EADDRINUSE);
+	destroy(second);
+	assert_int_equal(rdma_listen(first, 1), 0);
+	expect_errno(rdma_bind_addr(late, ip_address(NULL, port)), EADDRINUSE);
 }
 
 /* It is also run with a device for each of these addresses. */
